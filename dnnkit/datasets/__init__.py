@@ -1,0 +1,19 @@
+"""Data sets: the standard ones, a built-in sample, and your own.
+
+Every reader finds `Examples` in some format, and `assembly` turns them into a `Dataset`.
+"""
+
+from dnnkit.datasets.dataset import Dataset, Split
+from dnnkit.datasets.own import from_arrays
+from dnnkit.datasets.standard import cifar10, cifar100, fashion_mnist, mnist, mnist_sample
+
+__all__ = [
+    "Dataset",
+    "Split",
+    "cifar10",
+    "cifar100",
+    "fashion_mnist",
+    "from_arrays",
+    "mnist",
+    "mnist_sample",
+]
