@@ -4,7 +4,7 @@ Every reader finds `Examples` in some format, and `assembly` turns them into a `
 """
 
 from dnnkit.datasets.dataset import Dataset, Split
-from dnnkit.datasets.own import from_arrays
+from dnnkit.datasets.own import from_arrays, load
 from dnnkit.datasets.standard import cifar10, cifar100, fashion_mnist, mnist, mnist_sample
 
 __all__ = [
@@ -14,6 +14,7 @@ __all__ = [
     "cifar100",
     "fashion_mnist",
     "from_arrays",
+    "load",
     "mnist",
     "mnist_sample",
 ]

@@ -11,7 +11,7 @@ from dnnkit.datasets.labels import encode
 from dnnkit.datasets.pixels import Layout, to_bytes, to_nchw
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True)
 class Options:
     """What a user may say about their examples; `from_arrays` explains each."""
 

@@ -39,13 +39,17 @@ class Cifar:
     def read_files(self, paths: list[Path]) -> list[Examples]:
         """Read the batches that `find` names as training and test examples."""
         check_size(paths[0].parent, sum(path.stat().st_size for path in paths))
-        batches = {path.stem: self._parse(str(path), path.read_bytes()) for path in paths}
+        batches = {
+            path.stem: self._parse(str(path), path.read_bytes(), binary=path.suffix == ".bin")
+            for path in paths
+        }
         return self._join(paths[0].parent, batches)
 
     def read_archive(self, path: Path) -> list[Examples]:
         """Read a tar archive in memory. Nothing is unpacked, so nothing is written anywhere."""
         batches = {
-            name.stem: self._parse(f"{path} ({name})", data) for name, data in self._members(path)
+            name.stem: self._parse(f"{path} ({name})", data, binary=name.suffix == ".bin")
+            for name, data in self._members(path)
         }
         if missing := [name for name in self.names if name not in batches]:
             raise ValueError(f"{path} lacks the batches {', '.join(missing)}")
@@ -61,8 +65,8 @@ class Cifar:
                     yield name, batch.read()
             archive.fileobj.read(2**20)  # past the padding: gzip checks its sum only at the end
 
-    def _parse(self, source: str, data: bytes) -> Examples:
-        if source.endswith((".bin", ".bin)")):
+    def _parse(self, source: str, data: bytes, *, binary: bool) -> Examples:
+        if binary:
             size = self.label_bytes + _PIXELS
             if len(data) % size:
                 raise ValueError(

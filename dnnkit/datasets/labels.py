@@ -1,6 +1,7 @@
 """From labels as numbers, names or one-hot rows to class indices and a list of class names."""
 
 import re
+import unicodedata
 from collections import Counter
 from collections.abc import Sequence
 
@@ -9,6 +10,8 @@ import numpy as np
 from dnnkit.datasets.examples import Examples, Origin
 
 MOST_CLASSES = 100_000
+
+_MISSING = "stands for a missing value"
 
 
 def encode(
@@ -30,7 +33,7 @@ def encode(
     if labels.dtype.kind == "U":
         indices, names = _from_names(labels, origin, names)
     else:
-        width = max(split.labels[0].size for split in splits)  # One-hot rows count the classes.
+        width = max(split.labels[:1].size for split in splits)  # One-hot rows count the classes.
         indices, names = _from_numbers(labels, origin, names, at_least=width)
     return np.split(indices, np.cumsum([len(column) for column in columns[:-1]], dtype=int)), names
 
@@ -39,7 +42,7 @@ def _column(labels: np.ndarray, origin: Origin) -> np.ndarray:
     """(N,), (N, 1) or one-hot (N, K) -> (N,) of numbers or of str."""
     if labels.dtype.kind in "OT":  # Python objects, as pandas holds text
         missing = [label is None or label != label for label in labels.flat]
-        _refuse(np.reshape(missing, labels.shape), labels, origin, "is missing")
+        _refuse(np.reshape(missing, labels.shape), labels, origin, _MISSING)
         labels = np.array(labels.tolist())
     if labels.dtype.kind == "S":
         labels = np.char.decode(labels, "utf-8")
@@ -58,8 +61,8 @@ def _from_numbers(
     labels: np.ndarray, origin: Origin, names: tuple[str, ...] | None, at_least: int
 ) -> tuple[np.ndarray, tuple[str, ...]]:
     numbers = labels.astype(np.float64)
-    advice = "; labels that are only names can be given as strings"
-    _refuse(np.isnan(numbers), labels, origin, "is missing")
+    advice = "; to use it as a name, give it as a string (for a CSV file, list it in classes=)"
+    _refuse(np.isnan(numbers), labels, origin, _MISSING)
     whole = (numbers >= 0) & (numbers == np.floor(numbers))
     _refuse(~whole, labels, origin, f"is not one of 0, 1, 2, …{advice}")
     if names is None:
@@ -74,24 +77,31 @@ def _from_numbers(
 def _from_names(
     labels: np.ndarray, origin: Origin, names: tuple[str, ...] | None
 ) -> tuple[np.ndarray, tuple[str, ...]]:
-    _refuse(labels == "", labels, origin, "is missing")
+    _refuse(labels == "", labels, origin, _MISSING)
+    texts = [composed(label) for label in labels.tolist()]
     if names is None:
-        names = tuple(sorted(np.unique(labels).tolist(), key=natural_order))
+        names = tuple(sorted(set(texts), key=natural_order))
     index_of = {name: index for index, name in enumerate(names)}
-    indices = np.array([index_of.get(label, -1) for label in labels.tolist()], np.int64)
+    indices = np.array([index_of.get(text, -1) for text in texts], np.int64)
     _refuse(indices < 0, labels, origin, f"is not in classes={list(names)}")
     return indices, names
 
 
-def natural_order(name: str) -> list[str | int]:
+def composed(name: str) -> str:
+    """One spelling for names that look alike: macOS may write "é" as an "e" and an accent."""
+    return unicodedata.normalize("NFC", name)
+
+
+def natural_order(name: str) -> tuple[list[str | int], str]:
     """A key for sorting that puts "class2" before "class10"."""
-    return [int(part) if i % 2 else part for i, part in enumerate(re.split(r"(\d+)", name))]
+    parts = re.split(r"(\d+)", name)  # text, number, text, …
+    return [int(part) if i % 2 else part for i, part in enumerate(parts)], name
 
 
 def _distinct(classes: Sequence[str]) -> tuple[str, ...]:
     if isinstance(classes, str | int):
         raise TypeError(f"classes must be a list of names, not {classes!r}")
-    names = tuple(map(str, classes))
+    names = tuple(composed(str(name)) for name in classes)
     if repeated := [name for name, count in Counter(names).items() if count > 1]:
         raise ValueError(f"classes names {repeated[0]!r} more than once")
     return names
@@ -102,4 +112,5 @@ def _refuse(wrong: np.ndarray, labels: np.ndarray, origin: Origin, reason: str) 
     if wrong.any():
         row = np.argwhere(wrong)[0, 0]
         label = labels[row : row + 1].tolist()[0]
-        raise ValueError(f"{origin.describe(row)}: the label {label!r} {reason}")
+        shown = f"{label:.15g}" if isinstance(label, float) else repr(label)
+        raise ValueError(f"{origin.describe(row)}: the label {shown} {reason}")

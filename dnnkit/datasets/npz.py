@@ -24,6 +24,9 @@ def read_npz(path: Path) -> list[Examples]:
     with opened(path) as stream:
         try:
             with zipfile.ZipFile(stream) as archive:
+                if any(member.comment for member in archive.infolist()):
+                    # NumPy writes none: a garbled length has swallowed the entries after this one.
+                    raise zipfile.BadZipFile("part of its list of arrays has become a comment")
                 check_size(path, sum(member.file_size for member in archive.infolist()))
                 return [
                     pair(f"{path} ({', '.join(names)})", *_read_arrays(path, archive, names))
