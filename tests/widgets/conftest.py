@@ -1,0 +1,28 @@
+"""Fixtures for tests in a real JupyterLab. Mark those that use them with `browser`."""
+
+import pytest
+
+
+@pytest.fixture(scope="session")
+def lab(tmp_path_factory):
+    """One server and one page for the whole run: they take seconds to start."""
+    for module in ("jupyterlab", "playwright"):
+        pytest.importorskip(module, reason=f"needs {module}, from the test extra")
+    from lab_driver import find_chromium, open_lab
+
+    if find_chromium() is None:
+        pytest.skip("needs Chromium: install it so that `chromium` is on PATH")
+    with open_lab(tmp_path_factory.mktemp("lab")) as lab:
+        yield lab
+
+
+@pytest.fixture
+def notebook(lab):
+    """The lab with an empty notebook. The test fails if the browser's console shows an error."""
+    if lab.name and lab.name.endswith("scratch.ipynb"):
+        lab.clear()
+    else:
+        lab.open()
+    lab.errors.clear()
+    yield lab
+    assert lab.errors == []

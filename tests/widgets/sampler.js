@@ -1,0 +1,22 @@
+// The browser's half of sampler.py.
+
+import { BarChart } from "../../widgets/dnnkit_widgets/drawing/bar-chart.js";
+import { board, card } from "../../widgets/dnnkit_widgets/drawing/card.js";
+import { HeatMap } from "../../widgets/dnnkit_widgets/drawing/heat-map.js";
+import { Histogram } from "../../widgets/dnnkit_widgets/drawing/histogram.js";
+import { LineChart } from "../../widgets/dnnkit_widgets/drawing/line-chart.js";
+import { Table } from "../../widgets/dnnkit_widgets/drawing/table.js";
+import { defineView } from "../../widgets/dnnkit_widgets/drawing/view.js";
+
+export default defineView((root, send) => {
+  const onPick = ({ tile, row, column }) => send("pick", { tile, row, column });
+  const cards = board({
+    lines: card(new LineChart(), { span: 6 }),
+    bars: card(new BarChart(), { span: 6 }),
+    maps: card(new HeatMap({ height: 220, onPick }), { span: 6 }),
+    histogram: card(new Histogram({ height: 220 }), { span: 6 }),
+    table: card(new Table()),
+  });
+  root.append(cards.element);
+  return cards.update;
+});

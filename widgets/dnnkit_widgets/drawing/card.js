@@ -1,0 +1,38 @@
+// Charts stand in titled cards, on a grid twelve columns wide.
+
+import { element, setText } from "./dom.js";
+
+/**
+ * A card around `chart`, which is anything with an `element` and an `update(spec)`. The title and
+ * note come from the spec, and without one the card hides. `tools` are inputs beside the title.
+ */
+export function card(chart, { span = 12, tools = [] } = {}) {
+  const [title, note] = [element("div.dk-title"), element("div.dk-note")];
+  const head = element("header", {}, title, note, ...tools.map((tool) => tool.element ?? tool));
+  const section = element("section.dk-card", { hidden: true }, head, chart.element);
+  section.style.setProperty("--dk-span", span);
+  return {
+    element: section,
+    update(spec) {
+      section.hidden = !spec;
+      if (!spec) return;
+      section.setAttribute("aria-label", spec.title);
+      setText(title, spec.title);
+      setText(note, spec.note ?? "");
+      note.title = spec.note ?? "";
+      chart.update(spec);
+    },
+  };
+}
+
+/** A grid of named cards. `update(specs)` gives each card the spec of the same name. */
+export function board(cards) {
+  const entries = Object.entries(cards);
+  for (const [name, each] of entries) each.element.dataset.card = name;
+  return {
+    element: element("div.dk-board", {}, ...entries.map(([, each]) => each.element)),
+    update(specs) {
+      for (const [name, each] of entries) each.update(specs[name]);
+    },
+  };
+}

@@ -1,0 +1,149 @@
+"""Descriptions of charts: what to show, with nothing about how.
+
+A component in the browser and a function in `stills.py` each know how to draw one.
+"""
+
+from collections.abc import Sequence
+from dataclasses import KW_ONLY, dataclass
+from typing import Any, Literal
+
+import numpy as np
+
+Unit = Literal["number", "count", "percent", "seconds", "bytes", "log2"]
+Colour = Literal["blue", "orange", "green", "purple", "sky", "red", "muted", "ink"]
+Numbers = np.ndarray | Sequence[float]
+
+
+@dataclass
+class Chart:
+    title: str
+    _: KW_ONLY
+    note: str = ""
+
+
+@dataclass
+class Axis:
+    """An axis fits its data, except at an end that is given."""
+
+    label: str = ""
+    _: KW_ONLY
+    unit: Unit = "number"
+    log: bool = False
+    low: float | None = None
+    high: float | None = None
+
+
+@dataclass
+class Mark:
+    """A labelled line across a plot."""
+
+    at: float
+    text: str
+
+
+@dataclass
+class Series:
+    """A curve, perhaps in a band from `low` to `high`. Without a name it is not in the legend."""
+
+    name: str
+    x: Numbers
+    y: Numbers
+    _: KW_ONLY
+    low: Numbers | None = None
+    high: Numbers | None = None
+    colour: Colour | None = None
+    style: Literal["line", "dashed", "points", "linked"] = "line"
+
+
+@dataclass
+class Lines(Chart):
+    """`marks` stand at values of x and `guides` at values of y. `names` name each x, in order."""
+
+    series: Sequence[Series]
+    x: Axis
+    y: Axis
+    _: KW_ONLY
+    marks: Sequence[Mark] = ()
+    guides: Sequence[Mark] = ()
+    names: Sequence[str] | None = None
+
+
+@dataclass
+class Bars(Chart):
+    """A bar for each label. Its entry in `details` shows under the pointer."""
+
+    labels: Sequence[str]
+    values: Numbers
+    axis: Axis
+    _: KW_ONLY
+    colours: Sequence[Colour] | None = None
+    details: Sequence[str] | None = None
+
+
+@dataclass
+class Span:
+    """A named stretch of an axis."""
+
+    low: float
+    high: float
+    text: str
+    colour: Colour
+
+
+@dataclass
+class Histogram(Chart):
+    """Counts in equal bins from `low` to `high`."""
+
+    counts: Numbers
+    low: float
+    high: float
+    x: Axis
+    _: KW_ONLY
+    colour: Colour = "blue"
+    spans: Sequence[Span] = ()
+
+
+@dataclass
+class Highlight:
+    """An outline around some cells of a heat map."""
+
+    tile: int
+    row: int
+    column: int
+    _: KW_ONLY
+    rows: int = 1
+    columns: int = 1
+    colour: Colour = "ink"
+
+
+@dataclass
+class HeatMap(Chart):
+    """Matrices of shape (tiles, rows, columns) on one colour scale, which ignores NaN and infinity.
+
+    Without a `palette`, values of both signs get the diverging one. `numbers` writes each value in
+    its cell where it fits. `stride` says that only every so many rows and columns were sent, and
+    `flat` that the cells are one long vector, folded.
+    """
+
+    values: np.ndarray
+    _: KW_ONLY
+    palette: Literal["signed", "magnitude", "counts", "grey"] | None = None
+    limits: tuple[float, float] | None = None
+    unit: Unit = "number"
+    numbers: bool = False
+    stride: int = 1
+    flat: bool = False
+    x_label: str = ""
+    y_label: str = ""
+    tile_labels: Sequence[str] | None = None
+    row_labels: Sequence[str] | None = None
+    column_labels: Sequence[str] | None = None
+    highlights: Sequence[Highlight] = ()
+
+
+@dataclass
+class Table(Chart):
+    """`columns` maps each heading to its unit. A cell holds text, a number or None."""
+
+    columns: dict[str, Unit | Literal["text"]]
+    rows: Sequence[Sequence[Any]]

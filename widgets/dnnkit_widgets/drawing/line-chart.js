@@ -1,0 +1,129 @@
+// Curves and points over two axes. Shows a `Lines` of charts.py.
+
+import { drawAxes, extent, rule, write } from "./axes.js";
+import { Chart } from "./chart.js";
+
+/** The index of the value nearest to `target`, after `toPixel`. */
+function nearest(values, toPixel, target) {
+  let best = 0;
+  values.forEach((value, index) => {
+    if (Math.abs(toPixel(value) - target) < Math.abs(toPixel(values[best]) - target)) best = index;
+  });
+  return best;
+}
+
+export class LineChart extends Chart {
+  draw(pen, size, theme) {
+    const { series, guides, x: xAxis, y: yAxis } = this.spec;
+    const heights = series.flatMap((line) => [line.y, line.low ?? [], line.high ?? []]);
+    this.axes = drawAxes(pen, size, theme, {
+      xAxis,
+      yAxis,
+      xExtent: extent(
+        series.map((line) => line.x),
+        xAxis,
+      ),
+      yExtent: extent([...heights, guides.map((guide) => guide.at)], yAxis),
+      top: 22,
+    });
+    // The cursor visits every x that any series has.
+    this.stops = [...new Set(series.flatMap((line) => [...line.x]))].sort((a, b) => a - b);
+    this.itemCount = this.stops.length;
+
+    const colours = series.map((line, index) => theme[line.colour] ?? theme.series(index));
+    this.#drawLegend(pen, colours, theme);
+    this.#drawMarks(pen, theme);
+    const { box, x } = this.axes;
+    if (this.cursor !== null) {
+      const at = x(this.stops[this.cursor]);
+      rule(pen, at, box.top, at, box.bottom, theme.muted);
+    }
+    pen.beginPath();
+    pen.rect(box.left - 4, box.top - 4, box.right - box.left + 8, box.bottom - box.top + 8);
+    pen.clip();
+    for (const [index, line] of series.entries())
+      this.#drawSeries(pen, line, colours[index], theme);
+  }
+
+  #drawSeries(pen, line, colour, theme) {
+    const { x, y } = this.axes;
+    const points = (values) => Array.from(values, (value, i) => [x(line.x[i]), y(value)]);
+    const finite = (point) => point.every(Number.isFinite);
+    const trace = (path) => {
+      pen.beginPath();
+      for (const point of path.filter(finite)) pen.lineTo(...point);
+    };
+    pen.save();
+    Object.assign(pen, { strokeStyle: colour, fillStyle: colour, lineWidth: 1.75 });
+    pen.lineJoin = "round";
+    if (line.low) {
+      trace([...points(line.low), ...points(line.high).reverse()]);
+      pen.globalAlpha = 0.18;
+      pen.fill();
+      pen.globalAlpha = 1;
+    }
+    if (line.style !== "points") {
+      pen.setLineDash(line.style === "dashed" ? [5, 3] : []);
+      trace(points(line.y));
+      pen.stroke();
+    }
+    if (line.style === "points" || line.style === "linked" || line.x.length === 1) {
+      Object.assign(pen, { strokeStyle: theme.surface, lineWidth: 1 });
+      for (const point of points(line.y).filter(finite)) {
+        pen.beginPath();
+        pen.arc(...point, line.x.length > 40 ? 2 : 3.5, 0, 2 * Math.PI);
+        pen.fill();
+        if (line.x.length <= 40) pen.stroke();
+      }
+    }
+    pen.restore();
+  }
+
+  #drawLegend(pen, colours, theme) {
+    const { box } = this.axes;
+    const named = this.spec.series.filter((line) => line.name);
+    const fit = (box.right - box.left) / Math.min(named.length, 3) - 26;
+    let left = box.left;
+    this.spec.series.forEach(({ name }, index) => {
+      if (!name) return;
+      pen.fillStyle = colours[index];
+      pen.fillRect(left, 6, 10, 3);
+      write(pen, name, left + 14, 8, { colour: theme.ink, align: "left", fit });
+      left += Math.min(pen.measureText(name).width, fit) + 26;
+    });
+  }
+
+  #drawMarks(pen, theme) {
+    const { box, x, y } = this.axes;
+    const colour = theme.muted;
+    for (const { at, text } of this.spec.guides) {
+      rule(pen, box.left, y(at), box.right, y(at), colour, [4, 3]);
+      write(pen, text, box.right, y(at) - 7, { colour, align: "right" });
+    }
+    let lastLabel = -Infinity;
+    for (const { at, text } of this.spec.marks) {
+      rule(pen, x(at), box.top, x(at), box.bottom, colour, [2, 3]);
+      if (x(at) - lastLabel < 12) continue; // The tooltip still has it.
+      lastLabel = x(at);
+      const fit = box.bottom - box.top;
+      write(pen, text, x(at) + 8, box.top, { colour, align: "right", turned: true, fit });
+    }
+  }
+
+  itemAt(pointerX) {
+    return nearest(this.stops, this.axes.x, pointerX);
+  }
+
+  describe(item) {
+    const { box, x, y } = this.axes;
+    const at = this.stops[item];
+    const isClose = (value) => Math.abs(x(value) - x(at)) < 4;
+    const lines = [this.spec.names?.[item] ?? `${x.label} ${x.format(at)}`];
+    for (const line of this.spec.series) {
+      const index = nearest(line.x, x, x(at));
+      if (isClose(line.x[index])) lines.push(`${line.name || y.label}: ${y.format(line.y[index])}`);
+    }
+    lines.push(...this.spec.marks.filter((mark) => isClose(mark.at)).map((mark) => mark.text));
+    return { x: x(at), y: box.top + 12, text: lines.join("\n"), item, at };
+  }
+}
