@@ -81,10 +81,24 @@ def _from_names(
     texts = [composed(label) for label in labels.tolist()]
     if names is None:
         names = tuple(sorted(set(texts), key=natural_order))
+        _refuse_lookalikes(names, texts, origin)
     index_of = {name: index for index, name in enumerate(names)}
     indices = np.array([index_of.get(text, -1) for text in texts], np.int64)
     _refuse(indices < 0, labels, origin, f"is not in classes={list(names)}")
     return indices, names
+
+
+def _refuse_lookalikes(names: tuple[str, ...], texts: list[str], origin: Origin) -> None:
+    """A "Cat" among "cat"s is more likely a slip than a class; "A" and "a" are two letters."""
+    seen: dict[str, str] = {}
+    for name in names:
+        plain = unicodedata.normalize("NFKC", name).casefold().strip(" .")
+        if len(plain) > 1 and (twin := seen.setdefault(plain, name)) != name:
+            raise ValueError(
+                f"the labels {twin!r} ({origin.describe(texts.index(twin))}) and {name!r} "
+                f"({origin.describe(texts.index(name))}) look like one class; spell them alike, "
+                "or keep them apart by listing every class in classes="
+            )
 
 
 def composed(name: str) -> str:

@@ -76,6 +76,14 @@ def test_every_form_of_labels_gives_the_same_indices(labels, classes):
     assert data.classes == classes
 
 
+def test_names_that_look_alike_are_asked_about():
+    labels = ["cat", "cat", "Cat.", "a", "A"]
+    with pytest.raises(ValueError, match=r"'Cat.' \(arrays, index 2\) and 'cat'.*classes="):
+        from_arrays(GREY[:5], labels)
+    assert len(from_arrays(GREY[:5], labels, classes=labels[1:]).classes) == 4
+    assert from_arrays(GREY[:3], ["a", "A", "a"]).classes == ("A", "a")
+
+
 def test_classes_set_the_order_of_names_in_both_splits():
     data = from_arrays(GREY[:2], ["a", "b"], test=(GREY[:1], ["a"]), classes=["b", "c", "a"])
     assert (data.train.labels.tolist(), data.test.labels.tolist()) == ([2, 0], [2])
