@@ -6,6 +6,13 @@ import { element, setText } from "./dom.js";
 
 const ARROWS = { ArrowLeft: [-1, 0], ArrowRight: [1, 0], ArrowUp: [0, -1], ArrowDown: [0, 1] };
 
+// JupyterLab records its theme in the attributes of <body>.
+new MutationObserver(() => {
+  for (const chart of document.querySelectorAll(".dk-chart")) {
+    chart.dispatchEvent(new Event("themechange"));
+  }
+}).observe(document.body, { attributeFilter: ["data-jp-theme-name", "class"] });
+
 /**
  * A chart shows `spec`, a description from charts.py, whose items it numbers from zero.
  * A subclass provides:
@@ -30,14 +37,15 @@ export class Chart {
     this.#listen(() => this.cursor !== null && onPick?.(this.describe(this.cursor)));
 
     const restyle = () => {
-      this.#width = this.element.clientWidth;
-      if (this.#width) this.#theme = readTheme(this.element);
+      if (!this.element.isConnected) return;
+      this.#theme = readTheme(this.element);
       this.redraw();
     };
-    // Drawing may change the height, which must not happen inside the observer's own callback.
-    new ResizeObserver(() => requestAnimationFrame(restyle)).observe(this.element);
-    // theme.css sets up a transition, so that a change of theme is an event.
-    this.element.addEventListener("transitionend", restyle);
+    this.element.addEventListener("themechange", restyle);
+    new ResizeObserver(([{ contentRect }]) => {
+      this.#width = Math.floor(contentRect.width);
+      requestAnimationFrame(restyle); // Drawing may change the height: not inside the observer.
+    }).observe(this.element);
   }
 
   update(spec) {
@@ -57,7 +65,7 @@ export class Chart {
   }
 
   redraw() {
-    if (!this.spec || !this.#width) return;
+    if (!this.spec || !this.#width || !this.#theme) return;
     const size = { width: this.#width, height: Math.ceil(this.heightAt(this.#width)) };
     const density = window.devicePixelRatio;
     const [width, height] = [Math.round(size.width * density), Math.round(size.height * density)];

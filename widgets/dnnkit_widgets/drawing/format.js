@@ -20,7 +20,10 @@ export function percent(fraction) {
 
 /** Write `value` in the largest of `units`, each 1,000 times the last, that it fills. */
 function inUnits(value, units) {
-  const power = Math.min(Math.max(Math.floor(Math.log10(value) / 3), 0), units.length - 1) || 0;
+  const power = Math.max(
+    units.findLastIndex((_, power) => value >= 1000 ** power),
+    0,
+  );
   return `${number(Number((value / 1000 ** power).toPrecision(3)))} ${units[power]}`.trim();
 }
 
