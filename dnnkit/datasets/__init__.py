@@ -3,11 +3,13 @@
 Every reader finds `Examples` in some format, and `assembly` turns them into a `Dataset`.
 """
 
+from dnnkit.datasets.augment import Augment
 from dnnkit.datasets.dataset import Dataset, Split
 from dnnkit.datasets.own import from_arrays, load
 from dnnkit.datasets.standard import cifar10, cifar100, fashion_mnist, mnist, mnist_sample
 
 __all__ = [
+    "Augment",
     "Dataset",
     "Split",
     "cifar10",

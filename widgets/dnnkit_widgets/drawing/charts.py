@@ -122,7 +122,7 @@ class HeatMap(Chart):
 
     Without a `palette`, values of both signs get the diverging one. `numbers` writes each value in
     its cell where it fits. `stride` says that only every so many rows and columns were sent, and
-    `flat` that the cells are one long vector, folded.
+    `flat` that the cells are one long vector, folded, whose numbering starts at `first`.
     """
 
     values: np.ndarray
@@ -133,6 +133,7 @@ class HeatMap(Chart):
     numbers: bool = False
     stride: int = 1
     flat: bool = False
+    first: int = 0
     x_label: str = ""
     y_label: str = ""
     tile_labels: Sequence[str] | None = None

@@ -179,7 +179,7 @@ export class HeatMap extends Chart {
     const place = this.#locate(item);
     const { tile, row, column } = place;
     const where = this.spec.flat
-      ? [`${x_label || "unit"} ${item}`]
+      ? [`${x_label || "unit"} ${this.spec.first + item}`]
       : [
           tile_labels?.[tile],
           `${y_label || "row"} ${row_labels?.[row] ?? row * stride}`,

@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 
 _HERE = Path(__file__).resolve().parent
 _RELATIVE_IMPORT = re.compile(r'from "(\.{1,2}/[^"]+)"')
+_CSS_IMPORT = re.compile(r'@import "(.+)";')
 
 # A browser that is sent frames faster than it draws them falls ever further behind.
 _MOST_UNDRAWN = 2
@@ -36,12 +37,13 @@ class View(anywidget.AnyWidget):
     stylesheet: ClassVar[Path | None] = None
     caption: ClassVar[str] = "dnnkit widget"  # stands for the widget where only text can be shown
 
-    _esm = _HERE / "loader.js"
+    _esm = (_HERE / "loader.js").read_text("utf-8")  # Given a path, anywidget never frees a view.
     _modules: Any = traitlets.List().tag(sync=True)
 
     def __init__(self) -> None:
-        sheets = [_HERE / "theme.css", self.stylesheet]
-        self._css = "\n".join(sheet.read_text("utf-8") for sheet in sheets if sheet)
+        self._css = _styles(_HERE / "theme.css")
+        if self.stylesheet:
+            self._css += _styles(self.stylesheet)
         self._sending = threading.RLock()
         self._sent = self._drawn = 0
         self._sent_at = 0.0
@@ -114,6 +116,12 @@ class View(anywidget.AnyWidget):
         live, _ = super()._repr_mimebundle_(**kwargs) or ({}, {})
         data, metadata = picture_bundle(self.still(), self.caption)
         return live | data, metadata
+
+
+@cache
+def _styles(sheet: Path) -> str:
+    """A style sheet, with those that it imports pasted in."""
+    return _CSS_IMPORT.sub(lambda match: _styles(sheet.parent / match[1]), sheet.read_text("utf-8"))
 
 
 @cache

@@ -1,0 +1,121 @@
+"""Matrix products: NumPy's BLAS on the CPU, cuBLAS on the GPU.
+
+cuBLAS is called through its C interface, because `cupy.matmul` cannot be captured in a CUDA graph
+and cannot multiply half operands into a float32 result.
+"""
+
+import ctypes
+import functools
+import importlib
+from typing import Any
+
+import numpy as np
+
+from dnnkit.backend.arrays import assign, convert, empty, widen
+from dnnkit.backend.devices import Array, capability, cupy, device_of
+from dnnkit.backend.dtypes import BFLOAT16, accumulator
+
+# The values of cudaDataType, cublasComputeType_t and cublasMath_t in CUDA's headers.
+_DATA = {"float32": 0, "float64": 1, "float16": 2, "complex64": 4, "complex128": 5, "bfloat16": 14}
+_COMPUTE_32, _COMPUTE_64 = 68, 70
+_NO_REDUCED_PRECISION_SUMS = 16
+_SCRATCH_BYTES = 32 * 2**20
+
+
+def matmul(a: Array, b: Array, out: Array | None = None) -> Array:
+    """`a @ b` for matrices or stacks of matrices: ([B,] M, K) @ ([B,] K, N) → ([B,] M, N).
+
+    Half operands are summed in float32, which is also the result's format unless `out` has another.
+    """
+    if not (2 <= a.ndim <= 3 and 2 <= b.ndim <= 3) or a.shape[-1] != b.shape[-2]:
+        raise ValueError(f"cannot multiply matrices of shapes {a.shape} and {b.shape}")
+    if device_of(a) == "cpu":
+        with np.errstate(over="ignore", invalid="ignore"):
+            return np.matmul(widen(a), widen(b), out=out)
+
+    if a.dtype != b.dtype or (a.dtype == BFLOAT16 and capability() < (8, 0)):
+        common = np.promote_types(accumulator(a.dtype), accumulator(b.dtype))
+        a, b = convert(a, common), convert(b, common)
+    shape = (*np.broadcast_shapes(a.shape[:-2], b.shape[:-2]), a.shape[-2], b.shape[-1])
+    if out is None:
+        out = empty(shape, accumulator(a.dtype), "cuda")
+    if out.shape != shape:
+        raise ValueError(f"the product has shape {shape}, but out has shape {out.shape}")
+    if out.dtype in (a.dtype, accumulator(a.dtype)):
+        if _leading_dimension(out):
+            _gemm(a, b, out)
+            return out
+        if _leading_dimension(out.swapaxes(-1, -2)):  # (AB)ᵀ = BᵀAᵀ
+            _gemm(b.swapaxes(-1, -2), a.swapaxes(-1, -2), out.swapaxes(-1, -2))
+            return out
+    return assign(out, matmul(a, b))
+
+
+def _leading_dimension(matrix: Array) -> int | None:
+    """The distance from row to row if each row is a run of memory, else None."""
+    rows, columns = matrix.shape[-2:]
+    row_stride, column_stride = (stride // matrix.itemsize for stride in matrix.strides[-2:])
+    if (columns > 1 and column_stride != 1) or (rows > 1 and row_stride < columns):
+        return None
+    return row_stride if rows > 1 else columns
+
+
+def _operand(matrix: Array) -> tuple[Array, bool, int | None]:
+    """The matrix as cuBLAS can read it: whether it is stored transposed, and its row distance."""
+    if leading := _leading_dimension(matrix):
+        return matrix, False, leading
+    if leading := _leading_dimension(matrix.swapaxes(-1, -2)):
+        return matrix, True, leading
+    return convert(matrix, layout="NCHW"), False, matrix.shape[-1]
+
+
+def _gemm(a: Array, b: Array, out: Array) -> None:
+    """cuBLAS stores by columns, so it sees every matrix transposed and is asked for BᵀAᵀ."""
+
+    def describe(matrix: Array, leading: int | None) -> tuple[Any, ...]:
+        stacked = matrix.ndim == 3 and len(matrix) > 1
+        stride = ctypes.c_longlong(matrix.strides[0] // matrix.itemsize if stacked else 0)
+        return ctypes.c_void_p(matrix.data.ptr), _DATA[matrix.dtype.name], leading, stride
+
+    a, a_transposed, a_leading = _operand(a)
+    b, b_transposed, b_leading = _operand(b)
+    one, zero = np.ones(1, accumulator(a.dtype)), np.zeros(1, accumulator(a.dtype))
+    handle, scratch = _handle()
+    _call("cublasSetStream_v2", handle, ctypes.c_void_p(cupy().cuda.get_current_stream().ptr))
+    _call(
+        "cublasSetWorkspace_v2", handle, ctypes.c_void_p(scratch.ptr), ctypes.c_size_t(scratch.size)
+    )
+    _call(
+        "cublasGemmStridedBatchedEx",
+        handle,
+        *(int(b_transposed), int(a_transposed)),
+        *(out.shape[-1], out.shape[-2], a.shape[-1]),
+        ctypes.c_void_p(one.ctypes.data),
+        *describe(b, b_leading),
+        *describe(a, a_leading),
+        ctypes.c_void_p(zero.ctypes.data),
+        *describe(out, _leading_dimension(out)),
+        len(out) if out.ndim == 3 else 1,
+        _COMPUTE_64 if one.real.dtype == np.float64 else _COMPUTE_32,
+        -1,  # let cuBLAS choose its kernel
+    )
+
+
+@functools.cache
+def _library() -> ctypes.CDLL:
+    found = importlib.import_module("cuda.pathfinder").load_nvidia_dynamic_lib("cublas")
+    return ctypes.CDLL(found.abs_path)
+
+
+@functools.cache
+def _handle() -> tuple[ctypes.c_void_p, Any]:
+    """A handle of our own, with scratch memory that stays put so that graphs may point to it."""
+    handle = ctypes.c_void_p()
+    _call("cublasCreate_v2", ctypes.byref(handle))
+    _call("cublasSetMathMode", handle, _NO_REDUCED_PRECISION_SUMS)
+    return handle, cupy().cuda.Memory(_SCRATCH_BYTES)
+
+
+def _call(function: str, *arguments: Any) -> None:
+    if status := getattr(_library(), function)(*arguments):
+        raise RuntimeError(f"{function} failed with cuBLAS status {status}")

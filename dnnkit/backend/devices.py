@@ -1,0 +1,113 @@
+"""Which devices there are, and how arrays travel between them."""
+
+import functools
+import importlib
+import os
+import platform
+import shutil
+from typing import Any, TypeAlias
+
+import numpy as np
+
+Array: TypeAlias = Any
+"""A `numpy.ndarray` or a `cupy.ndarray`."""
+
+OLDEST_CAPABILITY = (7, 5)
+
+
+def cupy() -> Any:
+    """CuPy, imported on first use: it is optional, and slow to load."""
+    return importlib.import_module("cupy")
+
+
+@functools.cache
+def why_no_gpu() -> str | None:
+    """Why the GPU cannot be used and what would mend it, or None if it can."""
+    try:
+        cp = cupy()
+    except ImportError as error:
+        if error.name != "cupy":
+            return f"CuPy is installed but does not load ({error}); reinstall it"
+        if not shutil.which("nvidia-smi"):
+            return "no NVIDIA driver was found; a GPU needs that driver and the cuda13 extra"
+        return (
+            'CuPy is not installed; in dnnkit\'s folder run pip install ".[cuda13]", '
+            'or ".[cuda12]" if nvidia-smi reports CUDA 12'
+        )
+    try:
+        cp.cuda.runtime.getDeviceCount()  # the import succeeds even without a driver
+    except RuntimeError as error:
+        return f"CuPy finds no usable GPU ({error}); install or update the NVIDIA driver"
+    if capability() < OLDEST_CAPABILITY:
+        return "this GPU has compute capability {}.{}; dnnkit needs {}.{} or newer".format(
+            *capability(), *OLDEST_CAPABILITY
+        )
+    try:
+        cp.cuda.nvrtc.getVersion()
+    except (ImportError, RuntimeError) as error:
+        return f"CUDA's compiler library is missing ({error}); install the cuda12 or cuda13 extra"
+    return None
+
+
+def resolve(device: str) -> str:
+    """Turn "auto", "cpu" or "cuda" into a device that is really there."""
+    if device == "auto":
+        return "cpu" if why_no_gpu() else "cuda"
+    if device not in ("cpu", "cuda"):
+        raise ValueError(f'device must be "auto", "cpu" or "cuda", not {device!r}')
+    if device == "cuda" and (reason := why_no_gpu()):
+        raise RuntimeError(f'device="cuda" is not available: {reason}')
+    return device
+
+
+@functools.cache
+def capability() -> tuple[int, int]:
+    """The GPU's generation: (7, 5) for a T4, (9, 0) for an H100."""
+    return divmod(int(cupy().cuda.Device().compute_capability), 10)
+
+
+@functools.cache
+def multiprocessors() -> int:
+    return cupy().cuda.Device().attributes["MultiProcessorCount"]
+
+
+@functools.cache
+def peak_flops() -> float:
+    """The most float32 operations a second that the GPU can do without its tensor cores."""
+    lanes = 64 if capability() <= (8, 0) else 128
+    return 2.0 * lanes * multiprocessors() * cupy().cuda.Device().attributes["ClockRate"] * 1e3
+
+
+@functools.cache
+def describe(device: str) -> str:
+    """The device's name, for people and for the tuning cache."""
+    if device == "cpu":
+        return f"{platform.machine()} CPU, {os.cpu_count()} cores"
+    cuda = cupy().cuda
+    return cuda.runtime.getDeviceProperties(cuda.Device().id)["name"].decode()
+
+
+def device_of(array: Array) -> str:
+    return "cuda" if type(array).__module__.startswith("cupy") else "cpu"
+
+
+def namespace(where: Array | str) -> Any:
+    """`numpy` or `cupy`, whichever suits an array or a device. By custom it is named `xp`."""
+    device = where if isinstance(where, str) else device_of(where)
+    return cupy() if device == "cuda" else np
+
+
+def to_numpy(array: Array) -> np.ndarray:
+    """The array in the host's memory. From the GPU this waits for all queued work."""
+    return array.get() if device_of(array) == "cuda" else np.asarray(array)
+
+
+def to_device(array: Array, device: str) -> Array:
+    """The array on "cpu" or "cuda"; itself, if it is there already."""
+    return cupy().asarray(array) if resolve(device) == "cuda" else to_numpy(array)
+
+
+def release_memory(device: str) -> None:
+    """Hand the GPU memory that CuPy keeps for reuse back to the driver."""
+    if device == "cuda":
+        cupy().get_default_memory_pool().free_all_blocks()

@@ -1,0 +1,112 @@
+"""The kernel loader: it compiles a template from a .cu file for the arrays it is launched with."""
+
+import functools
+import re
+from pathlib import Path
+from typing import Any
+
+from dnnkit.backend.devices import Array, cupy
+
+THREADS = 256
+OPTIONS = ("--std=c++17",)
+
+_PRELUDE = Path(__file__).with_name("tensor.cuh")
+_C_TYPES = {
+    "float64": "double",
+    "float32": "float",
+    "float16": "float16",
+    "bfloat16": "bfloat16",
+    "int64": "long long",
+    "int32": "int",
+    "uint8": "unsigned char",
+}
+
+
+def blocks_for(work: int, per_block: int = THREADS) -> int:
+    return -(-work // per_block)
+
+
+def lanes_for(run: int, *arrays: Array | None) -> int:
+    """How many neighbours, out of runs of this length, one aligned load can fetch."""
+    present = [array for array in arrays if array is not None]
+    itemsize = present[0].itemsize
+    lanes = 16 // itemsize
+    while run % lanes or any(array.data.ptr % (lanes * itemsize) for array in present):
+        lanes //= 2
+    return lanes
+
+
+class Kernel:
+    """A function of a .cu file that lies beside a Python module.
+
+    `kernel(blocks, x, None, y, relu=True)` runs `function<P>(x, Absent, y)` with `P::relu` true,
+    and each array wrapped in a `Tensor` that knows its shape and strides (see tensor.cuh).
+    """
+
+    def __init__(self, module_file: str, filename: str, function: str) -> None:
+        self.path = Path(module_file).with_name(filename)
+        self.function = function
+        self.name = f"{self.path.stem}_{function}"
+        self._compiled: dict[tuple[Any, ...], Any] = {}
+
+    def __call__(
+        self,
+        blocks: int | tuple[int, ...],
+        *arrays: Array | None,
+        threads: int = THREADS,
+        shared_bytes: int = 0,
+        **constants: float,
+    ) -> None:
+        constants["threads"] = threads
+        forms = [None if a is None else (a.dtype, a.shape, a.strides) for a in arrays]
+        key = (*forms, *constants.items())
+        if key not in self._compiled:
+            kernel = cupy().RawKernel(self.source(arrays, constants), self.name, OPTIONS)
+            if shared_bytes:  # more than 48 KiB must be asked for
+                kernel.max_dynamic_shared_size_bytes = shared_bytes
+            self._compiled[key] = kernel
+        grid = (blocks,) if isinstance(blocks, int) else blocks
+        pointers = tuple(array for array in arrays if array is not None)
+        if all(grid):
+            self._compiled[key](grid, (threads,), pointers, shared_mem=shared_bytes)
+
+    def source(self, arrays: tuple[Array | None, ...], constants: dict[str, float]) -> str:
+        """The file's text, followed by an entry point that fills in the template."""
+        members = "".join(
+            f"    static constexpr auto {name} = {str(value).lower()};\n"
+            for name, value in constants.items()
+        )
+        parameters = ", ".join(
+            f"{_C_TYPES[array.dtype.name]}* __restrict__ p{i}"
+            for i, array in enumerate(arrays)
+            if array is not None
+        )
+        arguments = ", ".join(
+            "Absent{}" if array is None else f"{_tensor_type(array)}{{p{i}}}"
+            for i, array in enumerate(arrays)
+        )
+        return (
+            f"{_read(_PRELUDE)}\n{_read(self.path)}\nstruct Constants {{\n{members}}};\n"
+            f'extern "C" __global__ void __launch_bounds__(Constants::threads)\n'
+            f"{self.name}({parameters}) {{\n    {self.function}<Constants>({arguments});\n}}\n"
+        )
+
+
+@functools.cache
+def _read(path: Path) -> str:
+    """A source file with its includes pasted in, so that CuPy's cache sees changes to them."""
+    text = path.read_text(encoding="utf-8")
+    return re.sub(r'#include "(.+)"', lambda match: _read(path.parent / match[1]), text)
+
+
+def _tensor_type(array: Array) -> str:
+    shape = array.shape or (1,)
+    strides = [stride // array.itemsize for stride in array.strides] or [1]
+    reach = sum((size - 1) * abs(stride) for size, stride in zip(shape, strides, strict=True))
+    if max(reach, array.size) >= 2**31 - 2**20:
+        raise MemoryError(f"an array of shape {shape} is past the kernels' 2.1 billion elements")
+    pitches, pitch = [0] * len(shape), 1
+    for axis in sorted(range(len(shape)), key=lambda axis: abs(strides[axis])):
+        pitches[axis], pitch = pitch, pitch * shape[axis]
+    axes = map("Axis<{}, {}, {}>".format, shape, strides, pitches)
+    return f"Tensor<{_C_TYPES[array.dtype.name]}, {', '.join(axes)}>"

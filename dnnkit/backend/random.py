@@ -1,0 +1,75 @@
+"""Random numbers without a generator: each is a hash of what it is for.
+
+The n-th number of a step's k-th draw is hash(seed, step, k, n). That has no state to save, gives
+the same numbers on the CPU and the GPU, and can be captured, since the step is read on the device.
+"""
+
+import contextlib
+import itertools
+import math
+from collections.abc import Iterator
+from contextvars import ContextVar
+
+import numpy as np
+
+from dnnkit.backend.devices import Array, namespace
+from dnnkit.backend.layouts import Shape
+
+
+def _scramble(words: Array) -> Array:
+    """Mix 32-bit words so that each input bit flips half the output bits (MurmurHash3's rule)."""
+    for shift, factor in ((16, 0x85EBCA6B), (13, 0xC2B2AE35)):
+        words = (words ^ (words >> np.uint32(shift))) * np.uint32(factor)
+    return words ^ (words >> np.uint32(16))
+
+
+def hashed(count: int, device: str, *keys: int | Array) -> Array:
+    """`count` random 32-bit words, fixed by the keys: integers, or device arrays of one number."""
+    xp = namespace(device)
+    key = xp.zeros(1, np.uint32)
+    for part in keys:
+        word = np.uint32(part % 2**32) if isinstance(part, int) else part.astype(np.uint32)
+        key = _scramble((key ^ word) + np.uint32(0x9E3779B9))
+    return _scramble(_scramble(xp.arange(count, dtype=np.uint32) + key) ^ key)
+
+
+def uniform(shape: Shape, device: str, *keys: int | Array) -> Array:
+    """Float32 numbers in [0, 1), fixed by the keys."""
+    words = hashed(math.prod(shape), device, *keys)
+    return ((words >> np.uint32(8)).astype(np.float32) * np.float32(2**-24)).reshape(shape)
+
+
+class Stream:
+    """Successive draws under the same keys."""
+
+    def __init__(self, *keys: int | Array) -> None:
+        self.keys = keys
+        self.draws = itertools.count()
+
+
+_current: ContextVar[Stream | None] = ContextVar("stream", default=None)
+initial_weights = np.random.default_rng()
+_outside_training = Stream(int(initial_weights.integers(2**32)))
+
+
+def seed(n: int) -> None:
+    """Fix the initial weights of layers made from now on, and dropout outside a trainer."""
+    global _outside_training
+    initial_weights.bit_generator.state = np.random.PCG64(n).state
+    _outside_training = Stream(int(n))
+
+
+@contextlib.contextmanager
+def stream(*keys: int | Array) -> Iterator[None]:
+    """Within this block, `draw` depends on these keys alone and disturbs no other stream."""
+    token = _current.set(Stream(*keys))
+    try:
+        yield
+    finally:
+        _current.reset(token)
+
+
+def draw(shape: Shape, device: str) -> Array:
+    """The current stream's next array of uniform numbers."""
+    current = _current.get() or _outside_training
+    return uniform(shape, device, *current.keys, next(current.draws))

@@ -1,0 +1,28 @@
+// Gather, augment and standardise a batch in one pass: a thread for each of its numbers.
+//
+//   images: the first of all the images      table: (all, 6)      line: (2, C)      x: (N, C, H, W)
+
+enum Column { EXAMPLE, DOWN, RIGHT, MIRRORED, TOP, LEFT };
+
+DEVICE int reflect(int place, int size) { return size - 1 - abs(size - 1 - abs(place)); }
+
+template <typename P, typename Images, typename AllLabels, typename Table, typename Line, typename Step,
+          typename X, typename Labels>
+KERNEL gather(Images images, AllLabels all_labels, Table table, Line line, Step step, X x, Labels labels) {
+    using Real = typename X::Real;
+    constexpr int C = X::size(1), H = X::size(2), W = X::size(3);
+    if (thread_index() >= X::count) return;
+    const auto at = X::locate(thread_index());
+    const int n = at[0], c = at[1], i = at[2], j = at[3];
+
+    const int first = unsigned(step(0)) % P::steps * P::batch_size;
+    const int* row = &table((first + n) % Table::size(0), 0);
+    const int from_i = reflect(i + row[DOWN], H);
+    const int from_j = reflect((row[MIRRORED] ? W - 1 - j : j) + row[RIGHT], W);
+    // Indexed by hand, because a data set may have more bytes than an int can count.
+    const Real pixel = images.data[size_t(row[EXAMPLE]) * (C * H * W) + (c * H + from_i) * W + from_j];
+
+    const bool blank = within(i - row[TOP], P::cutout) && within(j - row[LEFT], P::cutout);
+    x(n, c, i, j) = blank ? 0 : pixel * Real(line(0, c)) + Real(line(1, c));
+    if (c == 0 && i == 0 && j == 0) labels(n) = all_labels(row[EXAMPLE]);
+}

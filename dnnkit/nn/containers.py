@@ -1,0 +1,43 @@
+"""The two graphs that are common enough to have names."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from dnnkit.nn.graph import Graph
+from dnnkit.nn.layer import Layer
+from dnnkit.nn.merging import Add
+
+
+class Sequential(Graph):
+    """Layers one after another: numbered, or named if given as a dictionary or by keyword."""
+
+    def __init__(self, *layers: Layer | Mapping[str, Layer], **named: Layer) -> None:
+        super().__init__()
+        numbered: Any = {str(i): layer for i, layer in enumerate(layers)}
+        if len(layers) == 1 and isinstance(layers[0], Mapping):
+            numbered = layers[0]
+        node = self.input()
+        for name, layer in (*numbered.items(), *named.items()):
+            node = self.add(layer, node, name=name)
+        self.output(node)
+
+    def __iter__(self) -> Iterator[Layer]:
+        return iter(self._children().values())
+
+    def __len__(self) -> int:
+        return len(self._nodes)
+
+
+class Residual(Graph):
+    """body(x) + x, so that gradients have a path that skips the body.
+
+    If the body changes the shape, `projection(x)` takes the place of x.
+    """
+
+    def __init__(self, body: Layer, projection: Layer | None = None) -> None:
+        super().__init__()
+        self.body, self.projection = body, projection
+        x = self.input()
+        y = self.add(body, x, name="body")
+        skip = x if projection is None else self.add(projection, x, name="projection")
+        self.output(self.add(Add(), y, skip, name="add"))

@@ -1,0 +1,81 @@
+"""Initial weights. Each function refills a parameter in place, and returns it.
+
+A unit sums `fan_in` inputs, so unless weights shrink as 1 / √fan_in, activations grow or fade by
+a constant factor in every layer.
+"""
+
+import math
+
+from dnnkit.backend.random import initial_weights
+from dnnkit.nn.parameter import Parameter
+
+__all__ = [
+    "constant_",
+    "kaiming_normal_",
+    "kaiming_uniform_",
+    "normal_",
+    "uniform_",
+    "xavier_normal_",
+    "xavier_uniform_",
+]
+
+
+def constant_(parameter: Parameter, val: float) -> Parameter:
+    parameter.data.fill(val)
+    return parameter
+
+
+def uniform_(parameter: Parameter, a: float = 0.0, b: float = 1.0) -> Parameter:
+    parameter.data = initial_weights.uniform(a, b, parameter.shape)
+    return parameter
+
+
+def normal_(parameter: Parameter, mean: float = 0.0, std: float = 1.0) -> Parameter:
+    parameter.data = initial_weights.normal(mean, std, parameter.shape)
+    return parameter
+
+
+def xavier_normal_(parameter: Parameter, gain: float = 1.0) -> Parameter:
+    """Variance 2 / (fan_in + fan_out): a compromise between the two passes (Glorot and Bengio)."""
+    return normal_(parameter, std=_xavier_std(parameter, gain))
+
+
+def xavier_uniform_(parameter: Parameter, gain: float = 1.0) -> Parameter:
+    return _uniform_with_std(parameter, _xavier_std(parameter, gain))
+
+
+def kaiming_normal_(parameter: Parameter, a: float = 0.0, mode: str = "fan_in") -> Parameter:
+    """Variance 2 / fan, making up for the half that ReLU removes (He et al.). `a` is its leak."""
+    return normal_(parameter, std=_kaiming_std(parameter, a, mode))
+
+
+def kaiming_uniform_(parameter: Parameter, a: float = 0.0, mode: str = "fan_in") -> Parameter:
+    return _uniform_with_std(parameter, _kaiming_std(parameter, a, mode))
+
+
+def default(weight: Parameter, bias: Parameter | None) -> None:
+    """What PyTorch gives a new layer: uniform within ±1 / √fan_in."""
+    bound = _fans(weight)["fan_in"] ** -0.5
+    for parameter in filter(None, (weight, bias)):
+        uniform_(parameter, -bound, bound)
+
+
+def _fans(parameter: Parameter) -> dict[str, int]:
+    if len(parameter.shape) < 2:
+        raise ValueError(f"fan-in needs a weight of two or more axes, not shape {parameter.shape}")
+    outputs, inputs, *kernel = parameter.shape
+    return {"fan_in": inputs * math.prod(kernel), "fan_out": outputs * math.prod(kernel)}
+
+
+def _xavier_std(parameter: Parameter, gain: float) -> float:
+    return gain * math.sqrt(2 / sum(_fans(parameter).values()))
+
+
+def _kaiming_std(parameter: Parameter, leak: float, mode: str) -> float:
+    if mode not in ("fan_in", "fan_out"):
+        raise ValueError(f'mode must be "fan_in" or "fan_out", not {mode!r}')
+    return math.sqrt(2 / (1 + leak**2) / _fans(parameter)[mode])
+
+
+def _uniform_with_std(parameter: Parameter, std: float) -> Parameter:
+    return uniform_(parameter, -math.sqrt(3) * std, math.sqrt(3) * std)

@@ -1,0 +1,84 @@
+"""Layers where branches meet."""
+
+import functools
+import itertools
+import math
+
+from dnnkit import backend
+from dnnkit.backend import Array, Shape
+from dnnkit.nn.layer import Layer
+
+
+class Add(Layer):
+    """The sum of inputs of one shape. Each of them gets the whole gradient."""
+
+    _saves = ("count",)
+
+    def forward(self, *inputs: Array) -> Array:
+        self._check(*inputs)
+        self.count = len(inputs)
+        terms = inputs if self.count == 2 else map(backend.widen, inputs)  # round only once
+        total = functools.reduce(lambda a, b: backend.add(a, b, self.layout), terms)
+        return self._store(total, inputs[0])
+
+    def backward(self, dy: Array) -> tuple[Array, ...]:
+        self._check_gradient(dy)
+        return (self._store(dy, dy),) * self.count
+
+    def output_shape(self, *input_shapes: Shape) -> Shape:
+        if len(input_shapes) < 2 or not _alike(input_shapes):
+            came = " and ".join(map(str, input_shapes))
+            raise ValueError(
+                f"{self._title()} expected two or more inputs of one shape, but got {came}"
+            )
+        return tuple(input_shapes[0])
+
+    def flops(self, *input_shapes: Shape) -> int:
+        return math.prod(self.output_shape(*input_shapes)) * (len(input_shapes) - 1)
+
+
+class Concat(Layer):
+    """The inputs side by side along one axis. Each gets back its own slice of the gradient."""
+
+    _saves = ("parts",)
+
+    def __init__(self, dim: int = 1) -> None:
+        self.dim = dim
+
+    def forward(self, *inputs: Array) -> Array:
+        self._check(*inputs)
+        shape = self._shape_for(*(x.shape for x in inputs))
+        y = backend.empty(shape, inputs[0].dtype, backend.device_of(inputs[0]), self.layout)
+        edges = itertools.accumulate((x.shape[self.dim] for x in inputs), initial=0)
+        leading = (slice(None),) * (self.dim % y.ndim)
+        self.parts = [(*leading, slice(*pair)) for pair in itertools.pairwise(edges)]
+        for part, x in zip(self.parts, inputs, strict=True):
+            backend.assign(y[part], x)
+        return y
+
+    def backward(self, dy: Array) -> tuple[Array, ...]:
+        self._check_gradient(dy)
+        return tuple(self._store(dy[part], dy) for part in self.parts)
+
+    def output_shape(self, *input_shapes: Shape) -> Shape:
+        rank = len(input_shapes[0])
+        axis = self.dim % rank
+        others = [(*shape[:axis], *shape[axis + 1 :]) for shape in input_shapes]
+        if not all(-rank <= self.dim < len(shape) == rank for shape in input_shapes) or not _alike(
+            others
+        ):
+            came = " and ".join(map(str, input_shapes))
+            raise ValueError(
+                f"{self._title()} expected shapes that differ only on axis {self.dim}, but got {came}"
+            )
+        return (*others[0][:axis], sum(shape[axis] for shape in input_shapes), *others[0][axis:])
+
+    def flops(self, *input_shapes: Shape) -> int:
+        return 0
+
+
+def _alike(shapes: tuple[Shape, ...] | list[Shape]) -> bool:
+    return not any(
+        len(a) != len(b) or any(m != n for m, n in zip(a, b, strict=True))
+        for a, b in itertools.combinations(shapes, 2)
+    )

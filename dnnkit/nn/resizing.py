@@ -1,0 +1,117 @@
+"""Layers that bring an image to a given size, smaller or larger."""
+
+import math
+from collections.abc import Sequence
+
+from dnnkit import backend
+from dnnkit.backend import Array, Shape
+from dnnkit.nn.arguments import Size, axis_names, per_axis
+from dnnkit.nn.layer import Layer
+from dnnkit.ops import resample
+
+
+class Resize(Layer):
+    """A matrix for each spatial axis; backward applies their transposes."""
+
+    _saves = ("matrices",)
+    _rule: str
+
+    def forward(self, x: Array) -> Array:
+        self._check(x)
+        old, new = x.shape[2:], self._shape_for(x.shape)[2:]
+        where = (backend.accumulator(x.dtype), backend.device_of(x))
+        axes = zip(old, new, self._steps(old, new), strict=True)
+        self.matrices = [resample.matrix(self._rule, *axis, *where) for axis in axes]
+        return self._store(resample.apply(self.matrices, x), x)
+
+    def backward(self, dy: Array) -> Array:
+        self._check_gradient(dy)
+        return self._store(resample.apply([matrix.T for matrix in self.matrices], dy), dy)
+
+    def _steps(self, old: Shape, new: Shape) -> list[float]:
+        return [before / after for before, after in zip(old, new, strict=True)]
+
+
+class Upsample(Resize):
+    """Enlarge to `size` or by `scale_factor`: by repeating ("nearest"), or by interpolating
+    ("linear", "bilinear" or "trilinear", for one, two or three spatial axes).
+    """
+
+    _AXES = {"nearest": (1, 2, 3), "linear": (1,), "bilinear": (2,), "trilinear": (3,)}  # noqa: RUF012
+
+    def __init__(
+        self,
+        size: Size | None = None,
+        scale_factor: float | Sequence[float] | None = None,
+        mode: str = "nearest",
+        align_corners: bool | None = None,
+    ) -> None:
+        if (size is None) == (scale_factor is None):
+            raise ValueError("Upsample needs either size or scale_factor, and not both")
+        if mode not in self._AXES:
+            raise ValueError(f"mode must be one of {', '.join(self._AXES)}, not {mode!r}")
+        if mode == "nearest" and align_corners is not None:
+            raise ValueError('align_corners has no meaning with mode="nearest"')
+        self.size, self.scale_factor = size, scale_factor
+        self.mode, self.align_corners = mode, align_corners
+        interpolation = "linear, corners aligned" if align_corners else "linear"
+        self._rule = "nearest" if mode == "nearest" else interpolation
+
+    def _factors(self, axes: int) -> list[float]:
+        factor = self.scale_factor or 0.0
+        return list(factor) if isinstance(factor, Sequence) else [factor] * axes
+
+    def _steps(self, old: Shape, new: Shape) -> list[float]:
+        if self.scale_factor is None:
+            return super()._steps(old, new)
+        return [1 / factor for factor in self._factors(len(old))]
+
+    def output_shape(self, *input_shapes: Shape) -> Shape:
+        shape = self._only(input_shapes)
+        axes = len(shape) - 2
+        if axes not in self._AXES[self.mode] or len(self._factors(axes)) != axes:
+            raise self._mismatch(shape, "as many spatial axes as its mode and factors have")
+        if self.size is not None:
+            return (*shape[:2], *per_axis("size", self.size, axes))
+        scaled = zip(shape[2:], self._factors(axes), strict=True)
+        size = tuple(math.floor(length * factor) for length, factor in scaled)
+        if any(length < 1 for length in size):
+            raise self._mismatch(shape, "an input large enough to leave an output")
+        return (*shape[:2], *size)
+
+
+class AdaptiveAvgPool(Resize):
+    """Average down to `output_size`, whatever the input's size. Size 1 is global average pooling."""
+
+    ndim: int
+    _rule = "average"
+
+    def __init__(self, output_size: Size) -> None:
+        self.output_size = per_axis("output_size", output_size, self.ndim)
+
+    def output_shape(self, *input_shapes: Shape) -> Shape:
+        shape = self._only(input_shapes)
+        if len(shape) != self.ndim + 2:
+            raise self._mismatch(shape, f"shape (N, C, {axis_names(self.ndim)})")
+        return (*shape[:2], *self.output_size)
+
+    def flops(self, *input_shapes: Shape) -> int:
+        return math.prod(input_shapes[0])
+
+
+class AdaptiveAvgPool1d(AdaptiveAvgPool):
+    """Adaptive average pooling over (N, C, L). See `AdaptiveAvgPool`."""
+
+    ndim = 1
+
+
+class AdaptiveAvgPool2d(AdaptiveAvgPool):
+    """Adaptive average pooling over (N, C, H, W). See `AdaptiveAvgPool`."""
+
+    ndim = 2
+
+
+class AdaptiveAvgPool3d(AdaptiveAvgPool):
+    """Adaptive average pooling over (N, C, D, H, W). See `AdaptiveAvgPool`."""
+
+    ndim = 3

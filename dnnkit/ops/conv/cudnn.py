@@ -1,0 +1,174 @@
+"""cuDNN, NVIDIA's own library, as one more runner. It is optional: everything works without it.
+
+cuDNN is given the problem as a graph of one operation, and answers with a list of plans, its best
+guess first. The setting is a place in that list, so Find races cuDNN's plans against each other.
+"""
+
+import functools
+import importlib
+import importlib.util
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from dnnkit import backend
+from dnnkit.backend import Array, Shape, devices, layouts, workspace
+from dnnkit.backend.dtypes import FLOAT64
+from dnnkit.backend.workspace import Scratch
+from dnnkit.ops.conv.algorithm import Algorithm, needs_2d_on_gpu
+from dnnkit.ops.conv.problem import ConvProblem
+
+_PLANS_RACED = 8
+_TYPES = {"float32": "FLOAT", "float16": "HALF", "bfloat16": "BFLOAT16"}
+
+
+@functools.cache
+def why_no_cudnn() -> str | None:
+    if importlib.util.find_spec("cudnn") is None:
+        return "needs cuDNN; install the cudnn12 or cudnn13 extra"
+    try:
+        _library()
+    except (ImportError, RuntimeError) as error:
+        return f"cuDNN is installed but does not load ({error})"
+    return None
+
+
+def version() -> int | None:
+    return None if why_no_cudnn() else _library()[0].backend_version()
+
+
+@functools.cache
+def _library() -> tuple[Any, int]:
+    """cuDNN's Python front end, and a handle."""
+    importlib.import_module("cuda.pathfinder").load_nvidia_dynamic_lib("cudnn")
+    cudnn = importlib.import_module("cudnn")
+    return cudnn, cudnn.create_handle()
+
+
+class Cudnn(Algorithm):
+    name = "cudnn"
+    deterministic = False  # some plans add atomically
+    tensor_cores = True
+
+    def refuses(self, problem: ConvProblem) -> str | None:
+        if reason := needs_2d_on_gpu(problem) or why_no_cudnn():
+            return reason
+        if problem.dtype == FLOAT64:
+            return "needs float32, float16 or bfloat16; this is float64"
+        if problem.layout == "CHWN":
+            return "needs NCHW or NHWC; this is CHWN"
+        if min(map(min, problem.padding)) < 0:
+            return "cannot crop its input"
+        return None if _graph(problem).count else "cuDNN has no plan for this problem"
+
+    def settings(self, problem: ConvProblem) -> list[int]:
+        return _graph(problem).best_plans()
+
+    def scratch(self, problem: ConvProblem, setting: int) -> list[Scratch]:
+        graph = _graph(problem)
+        return [
+            Scratch(problem.weight_shape, graph.weight_dtype, problem.layout),
+            Scratch((graph.workspace(setting),), np.dtype(np.uint8)),
+        ]
+
+    def forward(self, problem: ConvProblem, setting: int, x: Array, w: Array, y: Array) -> None:
+        staged, memory = workspace.borrow("cuda", self.scratch(problem, setting))
+        _graph(problem).execute(setting, x, backend.assign(staged, w), y, memory)
+
+    backward_data = forward  # the graph knows its direction
+
+    def backward_weights(
+        self, problem: ConvProblem, setting: int, x: Array, dy: Array, dw: Array
+    ) -> None:
+        staged, memory = workspace.borrow("cuda", self.scratch(problem, setting))
+        _graph(problem).execute(setting, x, dy, staged, memory)
+        backend.assign(dw, staged)
+
+
+class _Graph:
+    """One problem as cuDNN sees it. Its weights share the layout of its images."""
+
+    def __init__(self, problem: ConvProblem) -> None:
+        cudnn, handle = _library()
+        self.weight_dtype = problem.dtype
+        self.graph = graph = cudnn.pygraph(
+            io_data_type=getattr(cudnn.data_type, _TYPES[problem.dtype.name]),
+            intermediate_data_type=cudnn.data_type.FLOAT,
+            compute_data_type=cudnn.data_type.FLOAT,
+            handle=handle,
+        )
+        *operands, result = [list(shape) for shape, _ in problem._operands()]
+        a, b = (graph.tensor(shape, _strides(shape, problem.layout)) for shape in operands)
+        operation = {
+            "forward": graph.conv_fprop,
+            "backward_data": graph.conv_dgrad,
+            "backward_weights": graph.conv_wgrad,
+        }[problem.direction]
+        out = operation(
+            a,
+            b,
+            pre_padding=[before for before, _ in problem.padding],
+            post_padding=[after for _, after in problem.padding],
+            stride=list(problem.stride),
+            dilation=list(problem.dilation),
+        )
+        out.set_output(True).set_dim(result).set_stride(_strides(result, problem.layout))
+        self.tensors = (a, b, out)
+        self.built: dict[int, bool] = {}
+        try:
+            graph.validate()
+            graph.build_operation_graph()
+            graph.create_execution_plans([cudnn.heur_mode.A, cudnn.heur_mode.FALLBACK])
+            notes = cudnn.numerical_note
+            inexact = [notes.DOWN_CONVERT_INPUTS, notes.REDUCED_PRECISION_REDUCTION]
+            if not backend.is_half(problem.dtype):
+                inexact.append(notes.TENSOR_CORE)  # they would round float32 to 10 bits
+            graph.deselect_numeric_notes(inexact)
+            graph.check_support()
+            self.count = graph.get_execution_plan_count()
+        except cudnn.cudnnGraphNotSupportedError:
+            self.count = 0
+
+    def builds(self, plan: int) -> bool:
+        """Whether the plan at this place in the list is usable. Finding out takes time."""
+        if plan not in self.built:
+            try:
+                self.graph.build_plan_at_index(plan)
+                self.built[plan] = True
+            except (_library()[0].cudnnGraphNotSupportedError, RuntimeError):
+                self.built[plan] = False
+        return self.built[plan]
+
+    def best_plans(self) -> list[int]:
+        plans: list[int] = []
+        for plan in range(self.count):
+            if len(plans) < _PLANS_RACED and self.builds(plan):
+                plans.append(plan)
+        return plans
+
+    def workspace(self, plan: int) -> int:
+        if not self.builds(plan):
+            raise RuntimeError(f"cuDNN cannot build its plan number {plan}")
+        return self.graph.get_workspace_size_plan_at_index(plan)
+
+    def execute(self, plan: int, a: Array, b: Array, out: Array, memory: Array) -> None:
+        cudnn, handle = _library()
+        cudnn.set_stream(handle, devices.cupy().cuda.get_current_stream().ptr)
+        a, b = map(backend.aligned, (a, b))
+        pointers = {t: array.data.ptr for t, array in zip(self.tensors, (a, b, out), strict=True)}
+        self.graph.execute_plan_at_index(pointers, memory.data.ptr, plan, handle)
+
+
+_cached_graph = functools.cache(_Graph)
+
+
+def _graph(problem: ConvProblem) -> _Graph:
+    return _cached_graph(replace(problem, workspace_limit=0))
+
+
+def _strides(shape: Shape | list[int], layout: str) -> list[int]:
+    strides, step = [0] * len(shape), 1
+    for axis in reversed(layouts.axis_order(layout, len(shape))):
+        strides[axis], step = step, step * shape[axis]
+    return strides

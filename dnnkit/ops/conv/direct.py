@@ -1,0 +1,67 @@
+"""Direct convolution in array code: the definition, one tap at a time.
+
+A tap of the kernel meets a shifted slice of the input, and mixes its channels by one small matrix
+product. It needs little memory, but passes over the whole result once for every tap. In float64,
+this is the reference that Find holds all other algorithms against.
+"""
+
+from dnnkit import backend
+from dnnkit.backend import Array, Shape
+from dnnkit.backend.workspace import Scratch
+from dnnkit.ops.conv.algorithm import Chunked, as_matrices, matrix_layout
+from dnnkit.ops.conv.problem import ConvProblem
+
+
+class Direct(Chunked):
+    name = "direct"
+
+    def scratch(self, problem: ConvProblem, setting: int) -> list[Scratch]:
+        p = problem._with_batch(setting)
+        wide, layout = backend.accumulator(p.dtype), matrix_layout(p)
+        n, k, *size = p.output_shape
+        return [
+            Scratch(p.padded_shape, wide, layout),  # padded
+            Scratch((n, p.input_shape[1], *size), wide, layout),  # shifted: what one tap reads
+            Scratch(p.output_shape, wide, layout),  # product
+            Scratch(p.output_shape, wide, layout),  # total
+            Scratch((p.groups, k // p.groups, p.weight_shape[1]), wide),  # mixer: one tap's weights
+        ]
+
+    def forward(self, problem: ConvProblem, setting: int, x: Array, w: Array, y: Array) -> None:
+        for chunk, (padded, shifted, product, total, mixer) in self.chunks(problem, setting):
+            problem.window.pad(x[chunk], padded)
+            backend.clear(total)
+            for tap, region in problem.window.taps(y.shape[2:]):
+                backend.assign(shifted, padded[region])
+                backend.assign(mixer, _at_tap(problem, w, tap))
+                backend.matmul(mixer, as_matrices(problem, shifted), as_matrices(problem, product))
+                backend.assign(total, product, accumulate=True)
+            backend.assign(y[chunk], total)
+
+    def backward_data(
+        self, problem: ConvProblem, setting: int, dy: Array, w: Array, dx: Array
+    ) -> None:
+        for chunk, (padded, shifted, product, _, mixer) in self.chunks(problem, setting):
+            gradient = as_matrices(problem, backend.assign(product, dy[chunk]))
+            backend.clear(padded)
+            for tap, region in problem.window.taps(dy.shape[2:]):
+                backend.assign(mixer, _at_tap(problem, w, tap))
+                backend.matmul(mixer.swapaxes(1, 2), gradient, as_matrices(problem, shifted))
+                backend.assign(padded[region], shifted, accumulate=True)
+            problem.window.unpad(padded, dx[chunk])
+
+    def backward_weights(
+        self, problem: ConvProblem, setting: int, x: Array, dy: Array, dw: Array
+    ) -> None:
+        for chunk, (padded, shifted, product, _, mixer) in self.chunks(problem, setting):
+            problem.window.pad(x[chunk], padded)
+            gradient = as_matrices(problem, backend.assign(product, dy[chunk]))
+            for tap, region in problem.window.taps(dy.shape[2:]):
+                backend.assign(shifted, padded[region])
+                backend.matmul(gradient, as_matrices(problem, shifted).swapaxes(1, 2), mixer)
+                backend.assign(_at_tap(problem, dw, tap), mixer, accumulate=chunk.start > 0)
+
+
+def _at_tap(problem: ConvProblem, w: Array, tap: Shape) -> Array:
+    """A view of the weights at one tap: (G, K / G, C / G)."""
+    return w.reshape(problem.groups, -1, *w.shape[1:])[(..., *tap)]

@@ -1,0 +1,95 @@
+"""Launching the two direct CUDA algorithms. The ideas are in their .cu files."""
+
+import math
+
+from dnnkit import backend
+from dnnkit.backend import Array, Kernel, blocks_for, workspace
+from dnnkit.backend.units import format_shape
+from dnnkit.backend.workspace import Scratch
+from dnnkit.ops.conv.algorithm import Algorithm, needs_2d_on_gpu
+from dnnkit.ops.conv.problem import DIRECTIONS, ConvProblem, flipped_weights, sliding_constants
+from dnnkit.ops.shares import add_up
+
+_thread_kernels = {name: Kernel(__file__, "direct_thread.cu", name) for name in DIRECTIONS}
+_convolve = Kernel(__file__, "direct_tiled.cu", "convolve")
+_backward_weights = Kernel(__file__, "direct_tiled.cu", "backward_weights")
+
+
+class DirectThread(Algorithm):
+    name = "direct_thread"
+    kernel_files = ("direct_thread.cu",)
+
+    def refuses(self, problem: ConvProblem) -> str | None:
+        return needs_2d_on_gpu(problem)
+
+    def forward(self, problem: ConvProblem, setting: int, a: Array, b: Array, out: Array) -> None:
+        kernel, window = _thread_kernels[problem.direction], problem.window.constants()
+        kernel(blocks_for(out.size), a, b, out, groups=problem.groups, **window)
+
+    backward_data = backward_weights = forward  # the launch is the same; the kernel differs
+
+
+class DirectTiled(Algorithm):
+    """Its setting is how much of the work a thread takes on: more reuse, but fewer threads."""
+
+    name = "direct_tiled"
+    kernel_files = ("direct_tiled.cu",)
+
+    _THREADS = 128
+    _MOST_TAPS = 128  # the weight gradient keeps a sum for each in registers
+    _TILES = ((4, 2), (8, 4))  # filters × pixels
+    _POSITIONS = (8, 32)  # that a thread sums for the weight gradient
+
+    def refuses(self, problem: ConvProblem) -> str | None:
+        if reason := needs_2d_on_gpu(problem):
+            return reason
+        if math.prod(problem.kernel_size) > self._MOST_TAPS:
+            kernel = format_shape(problem.kernel_size)
+            return f"needs a kernel of at most {self._MOST_TAPS} taps; this is {kernel}"
+        return None
+
+    def settings(self, problem: ConvProblem) -> list[int]:
+        return [0, 1]
+
+    def scratch(self, problem: ConvProblem, setting: int) -> list[Scratch]:
+        if problem.direction != "backward_weights":
+            return []
+        n, k, rows, columns = problem.output_shape
+        wanted = blocks_for(n * rows * columns, self._THREADS * self._POSITIONS[setting])
+        shares = min(wanted, blocks_for(2048, k * problem.weight_shape[1] // 4 + 1))
+        shape = (shares, problem.groups, k // problem.groups, *problem.weight_shape[1:])
+        return [Scratch(shape, backend.accumulator(problem.dtype))]
+
+    def forward(self, problem: ConvProblem, setting: int, x: Array, w: Array, y: Array) -> None:
+        self._convolve(problem, setting, x, w.reshape(problem.groups, -1, *w.shape[1:]), y)
+
+    def backward_data(
+        self, problem: ConvProblem, setting: int, dy: Array, w: Array, dx: Array
+    ) -> None:
+        flipped = flipped_weights(w.reshape(problem.groups, -1, *w.shape[1:]))
+        self._convolve(problem, setting, dy, flipped, dx)
+
+    def backward_weights(
+        self, problem: ConvProblem, setting: int, x: Array, dy: Array, dw: Array
+    ) -> None:
+        (shares,) = workspace.borrow("cuda", self.scratch(problem, setting))
+        count, groups, k, c, *kernel = shares.shape
+        filters = _even_tile(k, max(80 // math.prod(kernel), 1))
+        grid = (blocks_for(k, filters) * c, count, groups)
+        window = problem.window.constants()
+        _backward_weights(grid, x, dy, shares, threads=self._THREADS, filters=filters, **window)
+        add_up(shares.reshape(count, *dw.shape), dw)
+
+    def _convolve(self, problem: ConvProblem, setting: int, x: Array, w: Array, y: Array) -> None:
+        groups, k = w.shape[:2]
+        n, _, rows, columns = y.shape
+        filters, pixels = map(_even_tile, (k, columns), self._TILES[setting])
+        tiles = n * rows * blocks_for(columns, pixels)
+        grid = (blocks_for(tiles, self._THREADS), blocks_for(k, filters), groups)
+        constants = sliding_constants(problem) | {"filters": filters, "pixels": pixels}
+        _convolve(grid, x, w, y, threads=self._THREADS, **constants)
+
+
+def _even_tile(size: int, most: int) -> int:
+    """The tile of at most this length that wastes least: 6 filters make two tiles of 3, not of 4."""
+    return blocks_for(size, blocks_for(size, most))

@@ -1,0 +1,161 @@
+"""FFT convolution: in the frequency domain, sliding becomes multiplying.
+
+With capitals for spectra and * for the complex conjugate, at each frequency
+
+    Y = X · W*          dX = dY · W          dW = X · dY*
+
+each a small matrix product over channels or images. The cost does not depend on the kernel's size,
+so this wins for large kernels. It pays in memory: every filter grows to the size of an image.
+A stride saves nothing, because all positions are computed and most are thrown away.
+"""
+
+import itertools
+import math
+
+import numpy as np
+
+from dnnkit import backend
+from dnnkit.backend import Array, Shape
+from dnnkit.backend.capture import keep_alive
+from dnnkit.backend.workspace import Scratch
+from dnnkit.ops.conv.algorithm import Chunked
+from dnnkit.ops.conv.problem import ConvProblem
+
+
+class Fft(Chunked):
+    name = "fft"
+
+    def flops(self, problem: ConvProblem) -> float:
+        pairs = problem.input_shape[0] * math.prod(problem.weight_shape[:2])
+        return 8 * pairs * _frequencies(problem)  # a complex product and sum is 8 operations
+
+    def scratch(self, problem: ConvProblem, setting: int) -> list[Scratch]:
+        real = backend.accumulator(problem.dtype)
+        spectral = np.promote_types(real, np.complex64)
+        stack = _frequencies(problem) * problem.groups
+        k, c = problem.out_channels // problem.groups, problem.weight_shape[1]
+        return [
+            Scratch((stack, k, c), spectral),  # W
+            Scratch((stack, setting, c), spectral),  # X
+            Scratch((stack, setting, k), spectral),  # Y
+        ]
+
+    def workspace(self, problem: ConvProblem, setting: int) -> int:
+        """The FFT library makes arrays of its own: a transform's input, middle stage and output."""
+        largest = max(scratch.nbytes for scratch in self.scratch(problem, setting))
+        return super().workspace(problem, setting) + 3 * largest
+
+    def forward(self, problem: ConvProblem, setting: int, x: Array, w: Array, y: Array) -> None:
+        for chunk, (ws, xs, ys) in self.chunks(problem, setting):
+            if chunk.start == 0:  # ws lies first in the workspace, so later chunks keep it
+                _transform_filters(problem, w, ws)
+                backend.namespace(ws).conjugate(ws, out=ws)
+            _transform_input(problem, x[chunk], xs)
+            backend.matmul(xs, ws.swapaxes(1, 2), ys)  # (N, C) @ (C, K)
+            canvas = _inverse(problem, _as_images(problem, ys))
+            backend.assign(y[chunk], _every(problem.stride, _join_groups(canvas), y.shape))
+            del canvas
+
+    def backward_data(
+        self, problem: ConvProblem, setting: int, dy: Array, w: Array, dx: Array
+    ) -> None:
+        for chunk, (ws, xs, ys) in self.chunks(problem, setting):
+            if chunk.start == 0:
+                _transform_filters(problem, w, ws)
+            _transform(
+                problem, _spread(problem, dy[chunk], problem.stride), _as_images(problem, ys)
+            )
+            backend.matmul(ys, ws, xs)  # (N, K) @ (K, C)
+            problem.window.unpad(
+                _join_groups(_inverse(problem, _as_images(problem, xs))), dx[chunk]
+            )
+
+    def backward_weights(
+        self, problem: ConvProblem, setting: int, x: Array, dy: Array, dw: Array
+    ) -> None:
+        for chunk, (ws, xs, ys) in self.chunks(problem, setting):
+            _transform_input(problem, x[chunk], xs)
+            _transform(
+                problem, _spread(problem, dy[chunk], problem.stride), _as_images(problem, ys)
+            )
+            backend.namespace(ys).conjugate(ys, out=ys)
+            backend.matmul(ys.swapaxes(1, 2), xs, ws)  # (K, N) @ (N, C)
+            canvas = _inverse(problem, _as_filters(problem, ws))
+            canvas = canvas.reshape(*dw.shape[:2], *canvas.shape[3:])
+            backend.assign(
+                dw, _every(problem.dilation, canvas, dw.shape), accumulate=chunk.start > 0
+            )
+            del canvas
+
+
+def _canvas_size(problem: ConvProblem) -> Shape:
+    """Room for the padded image, so that nothing wraps round, in lengths that an FFT likes."""
+
+    def has_small_factors(length: int) -> bool:
+        return pow(2 * 3 * 5, length, length) == 0
+
+    sizes = problem.padded_shape[2:]
+    return tuple(next(filter(has_small_factors, itertools.count(size))) for size in sizes)
+
+
+def _frequencies(problem: ConvProblem) -> int:
+    """Half of a real signal's spectrum mirrors the other half, and is left out."""
+    *others, last = _canvas_size(problem)
+    return math.prod(others) * (last // 2 + 1)
+
+
+def _blank(problem: ConvProblem, like: Array) -> Array:
+    shape = (*like.shape[:2], *_canvas_size(problem))
+    return backend.zeros(shape, backend.accumulator(problem.dtype), problem.device)
+
+
+def _every(step: Shape, canvas: Array, shape: Shape) -> Array:
+    """A view of the given shape that takes every step-th position of the canvas."""
+    return canvas[:, :, *(slice(0, n * s, s) for n, s in zip(shape[2:], step, strict=True))]
+
+
+def _spread(problem: ConvProblem, array: Array, step: Shape) -> Array:
+    """The array on a canvas of zeros, with its elements `step` apart."""
+    canvas = _blank(problem, array)
+    backend.assign(_every(step, canvas, array.shape), array)
+    return canvas
+
+
+def _as_filters(problem: ConvProblem, stack: Array) -> Array:
+    """View a stack of matrices (F · G, A, B) as (G, A, B, F)."""
+    return stack.reshape(-1, problem.groups, *stack.shape[1:]).transpose(1, 2, 3, 0)
+
+
+def _as_images(problem: ConvProblem, stack: Array) -> Array:
+    """View a stack of matrices (F · G, N, C / G) as (N, G, C / G, F)."""
+    return _as_filters(problem, stack).swapaxes(0, 1)
+
+
+def _join_groups(canvas: Array) -> Array:
+    """(N, G, C / G, *size) → (N, C, *size)."""
+    return canvas.reshape(len(canvas), -1, *canvas.shape[3:])
+
+
+def _transform_input(problem: ConvProblem, x: Array, xs: Array) -> None:
+    _transform(problem, problem.window.pad(x, _blank(problem, x)), _as_images(problem, xs))
+
+
+def _transform_filters(problem: ConvProblem, w: Array, ws: Array) -> None:
+    _transform(problem, _spread(problem, w, problem.dilation), _as_filters(problem, ws))
+
+
+def _transform(problem: ConvProblem, canvas: Array, spectrum: Array) -> None:
+    spectrum[...] = _library_fft(problem, "rfftn", canvas).reshape(spectrum.shape)
+
+
+def _inverse(problem: ConvProblem, spectrum: Array) -> Array:
+    unflattened = spectrum.reshape(*spectrum.shape[:3], *_canvas_size(problem)[:-1], -1)
+    return _library_fft(problem, "irfftn", backend.convert(unflattened, layout="NCHW"))
+
+
+def _library_fft(problem: ConvProblem, function: str, array: Array) -> Array:
+    fft, size = backend.namespace(array).fft, _canvas_size(problem)
+    result = getattr(fft, function)(array, s=size, axes=tuple(range(array.ndim))[-len(size) :])
+    if problem.device == "cuda":  # CuPy may drop a cuFFT plan that a graph still points into
+        keep_alive(*(node.plan for _, node in fft.config.get_plan_cache()))
+    return result

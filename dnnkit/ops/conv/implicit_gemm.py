@@ -1,0 +1,103 @@
+"""Launching the tensor-core convolution of implicit_gemm.cu."""
+
+import math
+
+from dnnkit import backend
+from dnnkit.backend import Array, Kernel, Shape, blocks_for, devices, workspace
+from dnnkit.backend.dtypes import FLOAT32
+from dnnkit.backend.workspace import Scratch
+from dnnkit.ops.conv.algorithm import Algorithm, needs_2d_on_gpu
+from dnnkit.ops.conv.problem import ConvProblem, flipped_weights, sliding_constants
+from dnnkit.ops.shares import add_up
+
+_convolve = Kernel(__file__, "implicit_gemm.cu", "convolve")
+_backward_weights = Kernel(__file__, "implicit_gemm.cu", "backward_weights")
+
+_DEPTH, _STAGES, _PIECE = 64, 3, 8  # as in tensor_cores.cuh
+
+
+class ImplicitGemm(Algorithm):
+    """The kernels want channels last, in multiples of eight. Other arrays are staged to be so."""
+
+    name = "implicit_gemm"
+    tensor_cores = True
+    kernel_files = ("implicit_gemm.cu", "tensor_cores.cuh")
+
+    def refuses(self, problem: ConvProblem) -> str | None:
+        if reason := needs_2d_on_gpu(problem):
+            return reason
+        if devices.capability() < (8, 0):
+            return "needs compute capability 8.0; this GPU has {}.{}".format(*devices.capability())
+        if not backend.is_half(problem.dtype):
+            return f"needs float16 or bfloat16; this is {problem.dtype.name}"
+        if problem.groups != 1:
+            return f"needs one group; this has {problem.groups}"
+        return None
+
+    def scratch(self, problem: ConvProblem, setting: int) -> list[Scratch]:
+        def stage(shape: Shape) -> Scratch:
+            ready = problem.layout == "NHWC" and shape[1] % _PIECE == 0
+            padded = (0,) if ready else (shape[0], _whole_pieces(shape[1]), *shape[2:])
+            return Scratch(padded, problem.dtype, "NHWC")
+
+        x, y = stage(problem.input_shape), stage(problem.output_shape)
+        k, c = map(_whole_pieces, problem.weight_shape[:2])
+        if problem.direction == "forward":
+            return [x, y, Scratch((k, c, *problem.kernel_size), problem.dtype, "NHWC")]
+        if problem.direction == "backward_data":
+            return [y, x, Scratch((c, k, *problem.kernel_size), problem.dtype, "NHWC")]
+        # As many shares as keep two blocks on every multiprocessor, if each still has work to do.
+        tiles, _ = _tiling(k, c * math.prod(problem.kernel_size))
+        slabs = blocks_for(math.prod(problem.output_shape) // problem.out_channels, _DEPTH)
+        shares = max(min(2 * devices.multiprocessors() // tiles, slabs // 4), 1)
+        return [x, y, Scratch((shares, k, *problem.kernel_size, c), FLOAT32)]
+
+    def forward(self, problem: ConvProblem, setting: int, x: Array, w: Array, y: Array) -> None:
+        x_stage, y_stage, w_stage = workspace.borrow("cuda", self.scratch(problem, setting))
+        result = y_stage if y_stage.size else y
+        tiles, tile = _tiling(result.size // result.shape[1], result.shape[1])
+        operands = _staged(x, x_stage), _staged(w, w_stage)
+        _convolve(tiles, *operands, result, **tile, **sliding_constants(problem))
+        if result is not y:
+            backend.assign(y, result[:, : y.shape[1]])
+
+    def backward_data(
+        self, problem: ConvProblem, setting: int, dy: Array, w: Array, dx: Array
+    ) -> None:
+        self.forward(problem, setting, dy, flipped_weights(w), dx)
+
+    def backward_weights(
+        self, problem: ConvProblem, setting: int, x: Array, dy: Array, dw: Array
+    ) -> None:
+        x_stage, dy_stage, shares = workspace.borrow("cuda", self.scratch(problem, setting))
+        tiles, tile = _tiling(shares.shape[1], math.prod(shares.shape[2:]))
+        operands = _staged(x, x_stage), _staged(dy, dy_stage)
+        grid = (tiles, len(shares))
+        _backward_weights(grid, *operands, shares, **tile, **sliding_constants(problem))
+        k, c = dw.shape[:2]
+        add_up(shares[:, :k, :, :, :c], dw.transpose(0, 2, 3, 1))
+
+
+def _whole_pieces(channels: int) -> int:
+    return blocks_for(channels, _PIECE) * _PIECE
+
+
+def _staged(array: Array, stage: Array) -> Array:
+    """The array copied into a corner of its stage, with zeros around it; itself if it has none."""
+    if not stage.size:
+        return backend.aligned(array)
+    if stage.shape != array.shape:
+        backend.clear(stage)
+    backend.assign(stage[: array.shape[0], : array.shape[1]], array)
+    return stage
+
+
+def _tiling(height: int, width: int) -> tuple[int, dict[str, int]]:
+    """How many tiles cover a result of this size, and the launch that suits them."""
+    rows, columns = (128 if size > 64 else 64 for size in (height, width))
+    return blocks_for(height, rows) * blocks_for(width, columns), {
+        "rows": rows,
+        "columns": columns,
+        "threads": 128,
+        "shared_bytes": _STAGES * (rows + columns) * _DEPTH * 2,
+    }

@@ -1,0 +1,125 @@
+"""A convolution problem: all there is to know about the work, except the numbers themselves.
+
+With x of shape (N, C, *size) and w of shape (K, C / groups, *kernel), and leaving groups aside,
+
+    forward            y[n, k, p]  = Σ over c, t        x[n, c, at(p, t)] · w[k, c, t]
+    backward_data      dx[n, c, i] = Σ over k, at(p, t) = i    dy[n, k, p] · w[k, c, t]
+    backward_weights   dw[k, c, t] = Σ over n, p        x[n, c, at(p, t)] · dy[n, k, p]
+
+where at(p, t) = p · stride + t · dilation − padding. All three sum the same products; they differ
+in which index is left standing.
+"""
+
+import math
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from dnnkit import backend
+from dnnkit.backend import Array, Shape
+from dnnkit.backend.units import format_shape
+from dnnkit.ops.window import Window
+
+DIRECTIONS = ("forward", "backward_data", "backward_weights")
+
+
+@dataclass(frozen=True)
+class ConvProblem:
+    direction: str
+    input_shape: Shape
+    out_channels: int
+    window: Window
+    groups: int
+    dtype: np.dtype
+    layout: str
+    device: str
+    workspace_limit: int
+
+    @property
+    def kernel_size(self) -> Shape:
+        return self.window.kernel
+
+    @property
+    def stride(self) -> Shape:
+        return self.window.stride
+
+    @property
+    def dilation(self) -> Shape:
+        return self.window.dilation
+
+    @property
+    def padding(self) -> tuple[tuple[int, int], ...]:
+        """(before, after) on each spatial axis."""
+        return self.window.padding
+
+    @property
+    def weight_shape(self) -> Shape:
+        return (self.out_channels, self.input_shape[1] // self.groups, *self.kernel_size)
+
+    @property
+    def output_shape(self) -> Shape:
+        size = self.window.output_size(self.input_shape[2:])
+        return (self.input_shape[0], self.out_channels, *size)
+
+    @property
+    def padded_shape(self) -> Shape:
+        return (*self.input_shape[:2], *self.window.padded_size(self.input_shape[2:]))
+
+    @property
+    def flops(self) -> int:
+        """A multiplication and an addition for each product in the definition."""
+        return 2 * math.prod(self.output_shape) * math.prod(self.weight_shape[1:])
+
+    @property
+    def bytes_moved(self) -> int:
+        """The least traffic there can be: each of the three arrays read or written once."""
+        shapes = (self.input_shape, self.weight_shape, self.output_shape)
+        return sum(map(math.prod, shapes)) * self.dtype.itemsize
+
+    def _operands(self) -> tuple[tuple[Shape, str], ...]:
+        """The shape and layout of both operands and of the result. Weights are always in C order."""
+        x, y = (self.input_shape, self.layout), (self.output_shape, self.layout)
+        w = (self.weight_shape, "NCHW")
+        roles = {"forward": (x, w, y), "backward_data": (y, w, x), "backward_weights": (x, y, w)}
+        return roles[self.direction]
+
+    def _empty_result(self) -> Array:
+        """Weight gradients stay in float32, even when the operands are half."""
+        shape, layout = self._operands()[2]
+        wide = self.direction == "backward_weights"
+        dtype = backend.accumulator(self.dtype) if wide else self.dtype
+        return backend.empty(shape, dtype, self.device, layout)
+
+    def _with_batch(self, images: int) -> "ConvProblem":
+        return replace(self, input_shape=(images, *self.input_shape[1:]))
+
+    def __str__(self) -> str:
+        return (
+            f"{self.direction} of {format_shape(self.input_shape)} → "
+            f"{format_shape(self.output_shape)} with a {format_shape(self.kernel_size)} kernel, "
+            f"{self.dtype.name} {self.layout} on {self.device}"
+        )
+
+
+def flipped_window(window: Window) -> Window:
+    """The window with which backward-data is itself a convolution, at stride 1.
+
+    Spread dy out with stride − 1 zeros between neighbours, turn each filter by 180° and swap its
+    two channel axes (`flipped_weights`), and slide this window over the result: that gives dx.
+    """
+    axes = zip(window.span, window.padding, strict=True)
+    padding = tuple((span - 1 - before, span - 1 - after) for span, (before, after) in axes)
+    return replace(window, stride=(1,) * len(padding), padding=padding)
+
+
+def flipped_weights(w: Array) -> Array:
+    """A view (..., K, C, R, S) → (..., C, K, R, S) with each filter turned by 180°."""
+    return w.swapaxes(-4, -3)[..., ::-1, ::-1]
+
+
+def sliding_constants(problem: ConvProblem) -> dict[str, int]:
+    """The window for a kernel that does both forward and, flipped and spread, backward-data."""
+    backward = problem.direction == "backward_data"
+    window = flipped_window(problem.window) if backward else problem.window
+    spread_h, spread_w = problem.stride if backward else (1, 1)
+    return window.constants() | {"spread_h": spread_h, "spread_w": spread_w}

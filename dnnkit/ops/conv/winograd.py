@@ -1,0 +1,143 @@
+"""Winograd's minimal filtering: fewer multiplications, at a price in accuracy.
+
+Convolving is multiplying polynomials, and polynomials multiply point by point. So evaluate a tile
+d of the input and a 3×3 filter g at a few points, multiply there, and interpolate back:
+
+    y = Aᵀ [ (G g Gᵀ) ⊙ (Bᵀ d B) ] A
+
+An m×m tile of output then costs (m + 2)² multiplications instead of 9m²: 2.25 times fewer for
+m = 2, and 4 times fewer for m = 4. The transforms are paid once a channel and the saving comes
+once a pair of channels, so this wins when channels are many. A larger tile needs points further
+from zero, whose powers magnify rounding errors. (Lavin and Gray, 2016.)
+"""
+
+import functools
+from dataclasses import replace
+
+import numpy as np
+from numpy.polynomial import polynomial
+
+from dnnkit import backend
+from dnnkit.backend import Array
+from dnnkit.backend.units import format_shape
+from dnnkit.backend.workspace import Scratch
+from dnnkit.ops.conv.algorithm import Chunked
+from dnnkit.ops.conv.problem import ConvProblem, flipped_weights, flipped_window
+from dnnkit.ops.window import Window
+
+_POINTS = {2: (0, 1, -1), 4: (0, 1, -1, 2, -0.5)}  # and the point at infinity
+
+
+def matrices(tile: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Aᵀ, G and Bᵀ for one axis."""
+
+    def evaluation(terms: int) -> np.ndarray:
+        """Coefficients → values. A polynomial's value "at infinity" is its last coefficient."""
+        return np.vstack([polynomial.polyvander(_POINTS[tile], terms - 1), np.eye(terms)[-1]])
+
+    return evaluation(tile).T, evaluation(3), np.linalg.inv(evaluation(tile + 2)).T
+
+
+@functools.cache
+def _transforms(tile: int, dtype: np.dtype, device: str) -> list[Array]:
+    """The same for flattened tiles: M d Mᵀ is one product with the Kronecker square of M."""
+    return [backend.to_device(np.kron(m, m).astype(dtype), device) for m in matrices(tile)]
+
+
+class Winograd(Chunked):
+    def __init__(self, tile: int) -> None:
+        self.tile = tile
+        self.name = f"winograd{tile}"
+
+    def refuses(self, problem: ConvProblem) -> str | None:
+        if problem.kernel_size != (3, 3) or problem.stride != (1, 1):
+            kernel, stride = format_shape(problem.kernel_size), format_shape(problem.stride)
+            return f"needs a 3×3 kernel at stride 1; this is {kernel} at stride {stride}"
+        if problem.dilation != (1, 1):
+            return f"needs dilation 1; this is {format_shape(problem.dilation)}"
+        if problem.groups != 1:
+            return f"needs one group; this has {problem.groups}"
+        return None
+
+    def flops(self, problem: ConvProblem) -> float:
+        return problem.flops * (self.tile + 2) ** 2 / (9 * self.tile**2)
+
+    def scratch(self, problem: ConvProblem, setting: int) -> list[Scratch]:
+        p = _as_forward(problem) if problem.direction == "backward_data" else problem
+        n, c, k, m = setting, p.input_shape[1], p.out_channels, self.tile
+        rows, columns = (backend.blocks_for(size, m) for size in p.output_shape[2:])
+        wide, points, tiles = backend.accumulator(p.dtype), (m + 2) ** 2, rows * columns * n
+        return [
+            Scratch((9, k, c), wide),  # g
+            Scratch((points, k, c), wide),  # u = G g Gᵀ
+            Scratch((n, c, rows * m + 2, columns * m + 2), wide, "CHWN"),  # padded input
+            Scratch((m + 2, m + 2, c, rows, columns, n), wide),  # d: overlapping input tiles
+            Scratch((points, c, tiles), wide),  # v = Bᵀ d B
+            Scratch((points, k, tiles), wide),  # u ⊙ v, summed over the input channels
+            Scratch((m, m, k, rows, columns, n), wide),  # output tiles
+            Scratch((n, k, rows * m, columns * m), wide, "CHWN"),  # the tiles laid side by side
+        ]
+
+    def forward(self, problem: ConvProblem, setting: int, x: Array, w: Array, y: Array) -> None:
+        at, g_matrix, _ = self._matrices(problem)
+        for chunk, (g, u, padded, d, v, uv, tiles, whole) in self.chunks(problem, setting):
+            if chunk.start == 0:  # g and u lie first in the workspace, so later chunks keep them
+                backend.assign(g.reshape(3, 3, *w.shape[:2]), w.transpose(2, 3, 0, 1))
+                _transform(g_matrix, g, u)
+            self._transform_input(problem, x[chunk], padded, d, v)
+            backend.matmul(u, v, uv)  # at each point, (K, C) @ (C, tiles)
+            _transform(at, uv, tiles)
+            backend.assign(self._tiles_of(whole, self.tile), tiles)
+            backend.assign(y[chunk], whole[:, :, : y.shape[2], : y.shape[3]])
+
+    def backward_data(
+        self, problem: ConvProblem, setting: int, dy: Array, w: Array, dx: Array
+    ) -> None:
+        self.forward(_as_forward(problem), setting, dy, flipped_weights(w), dx)
+
+    def backward_weights(
+        self, problem: ConvProblem, setting: int, x: Array, dy: Array, dw: Array
+    ) -> None:
+        """Forward is a chain of linear maps from g to y. Walk it back, transposing each."""
+        at, g_matrix, _ = self._matrices(problem)
+        for chunk, (dg, du, padded, d, v, duv, tiles, whole) in self.chunks(problem, setting):
+            self._transform_input(problem, x[chunk], padded, d, v)
+            backend.assign(backend.clear(whole)[:, :, : dy.shape[2], : dy.shape[3]], dy[chunk])
+            backend.assign(tiles, self._tiles_of(whole, self.tile))
+            _transform(at.T, tiles, duv)
+            backend.matmul(duv, v.swapaxes(1, 2), du)  # at each point, (K, tiles) @ (tiles, C)
+            _transform(g_matrix.T, du, dg)
+            share = dg.reshape(3, 3, *dw.shape[:2]).transpose(2, 3, 0, 1)
+            backend.assign(dw, share, accumulate=chunk.start > 0)
+
+    def _matrices(self, problem: ConvProblem) -> list[Array]:
+        return _transforms(self.tile, backend.accumulator(problem.dtype), problem.device)
+
+    def _transform_input(
+        self, problem: ConvProblem, x: Array, padded: Array, d: Array, v: Array
+    ) -> None:
+        backend.assign(d, self._tiles_of(problem.window.pad(x, padded), self.tile + 2))
+        _transform(self._matrices(problem)[2], d, v)
+
+    def _tiles_of(self, images: Array, side: int) -> Array:
+        """View (N, C, H, W) as tiles, one every m pixels: (side, side, C, rows, columns, N)."""
+        window = Window((side, side), (self.tile, self.tile), (1, 1), ((0, 0), (0, 0)))
+        tiles = window.slide(images, window.output_size(images.shape[2:]))
+        return tiles.transpose(2, 3, 1, 4, 5, 0)
+
+
+def _transform(matrix: Array, source: Array, target: Array) -> None:
+    """Apply a transform to every tile at once."""
+    rows, columns = matrix.shape
+    backend.matmul(matrix, source.reshape(columns, -1), target.reshape(rows, -1))
+
+
+def _as_forward(problem: ConvProblem) -> ConvProblem:
+    """Backward-data at stride 1, as the forward convolution from dy to dx."""
+    return replace(
+        problem,
+        direction="forward",
+        input_shape=problem.output_shape,
+        out_channels=problem.input_shape[1],
+        window=flipped_window(problem.window),
+    )

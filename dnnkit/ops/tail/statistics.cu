@@ -1,0 +1,55 @@
+// Batch norm's mean and variance, in one pass over the batch.
+//
+// One pass means variance = E[x²] − E[x]², which cancels badly when the mean is far from zero.
+// Measuring from a sample of the channel itself, its middle pixel, keeps both terms small.
+
+#include "walk.cuh"
+
+template <typename X>
+DEVICE const auto& origin(X x, int c) {
+    return x(0, c, X::size(2) / 2, X::size(3) / 2);
+}
+
+template <typename P, typename X, typename Shares>
+KERNEL sum_moments(X x, Shares shares) {
+    const int c = first_channel<P>(threadIdx.x % P::columns);
+    const auto zero = load<P::lanes>(origin(x, c % X::size(1)));
+    typename X::Real sums[2 * P::lanes] = {};
+    for_each_window<P>(x, [&](int n, int i, int j) {
+        const auto values = load<P::lanes>(x(n, c, i, j));
+#pragma unroll
+        for (int lane = 0; lane < P::lanes; ++lane) {
+            const auto distance = values[lane] - zero[lane];
+            sums[lane] += distance;
+            sums[P::lanes + lane] += distance * distance;
+        }
+    });
+    write_shares<P>(sums, shares);
+}
+
+// A warp for each channel.
+template <typename P, typename X, typename Shares, typename Vector, typename Count>
+KERNEL finish_statistics(X x, Shares shares, Vector mean, Vector invstd, Vector running_mean,
+                         Vector running_var, Count batches) {
+    using Real = typename X::Real;
+    constexpr Real COUNT = X::count / X::size(1), MOMENTUM = P::momentum;
+    const int c = thread_index() / WARP, lane = threadIdx.x % WARP;
+    if (c >= X::size(1)) return;
+
+    Real first = 0, second = 0;
+#pragma unroll 12
+    for (int share = lane; share < Shares::size(0); share += WARP) {
+        first += shares(share, 0, c);
+        second += shares(share, 1, c);
+    }
+    first = warp_sum(first) / COUNT;
+    second = warp_sum(second) / COUNT;
+    if (lane != 0) return;
+
+    const Real variance = second < first * first ? 0 : second - first * first;
+    mean(c) = origin(x, c) + first;
+    invstd(c) = 1 / sqrt(variance + Real(P::eps));
+    running_mean(c) += MOMENTUM * (mean(c) - running_mean(c));
+    running_var(c) += MOMENTUM * (variance * COUNT / (COUNT - 1) - running_var(c));
+    if (c == 0) batches(0) += 1;
+}

@@ -1,0 +1,121 @@
+// Fusion: batch norm or bias, residual, ReLU and max pooling in one pass.
+//
+// Each of these does almost no arithmetic, so its time is the time to read and write its arrays.
+// Done together they read once and write once. Backward keeps to the same idea: it recomputes the
+// ReLU's sign and the pool's winner from x, which is cheaper than storing and fetching them.
+
+#include "walk.cuh"
+
+// What a thread knows of its channels, and the forward pass over one window of them.
+template <typename P, typename X, typename Residual>
+struct Channels {
+    using Real = typename X::Real;
+    static constexpr int TAPS = P::pool_h * P::pool_w;
+
+    X x;
+    Residual residual;
+    int c;
+    Real mean[P::lanes], invstd[P::lanes], scale[P::lanes], beta[P::lanes];
+
+    template <typename Statistic, typename Gamma, typename Beta>
+    DEVICE Channels(X x, Residual residual, Statistic means, Statistic invstds, Gamma gammas, Beta betas)
+        : x(x), residual(residual), c(first_channel<P>(threadIdx.x % P::columns) % X::size(1)) {
+#pragma unroll
+        for (int lane = 0; lane < P::lanes; ++lane) {
+            mean[lane] = value_or(means, c + lane, Real(0));
+            invstd[lane] = value_or(invstds, c + lane, Real(1));
+            scale[lane] = value_or(gammas, c + lane, Real(1)) * invstd[lane];
+            beta[lane] = value_or(betas, c + lane, Real(0));
+        }
+    }
+
+    template <typename T>
+    DEVICE auto& at(T array, int n, int p, int q, int tap) const {
+        return array(n, c, p * P::pool_h + tap / P::pool_w, q * P::pool_w + tap % P::pool_w);
+    }
+
+    // The window's largest value before the ReLU, the tap that has it, and that tap's x.
+    struct Best {
+        Real value[P::lanes], x[P::lanes];
+        int tap[P::lanes];
+    };
+    DEVICE Best best_of(int n, int p, int q) const {
+        Best best;
+#pragma unroll
+        for (int tap = 0; tap < TAPS; ++tap) {
+            const auto values = load<P::lanes>(at(x, n, p, q, tap));
+            auto skipped = values;
+            if constexpr (Residual::present) skipped = load<P::lanes>(at(residual, n, p, q, tap));
+#pragma unroll
+            for (int lane = 0; lane < P::lanes; ++lane) {
+                Real value = (values[lane] - mean[lane]) * scale[lane] + beta[lane];
+                if constexpr (Residual::present) value += skipped[lane];
+                if (tap == 0 || beats(value, best.value[lane])) {
+                    best.value[lane] = value, best.x[lane] = values[lane], best.tap[lane] = tap;
+                }
+            }
+        }
+        return best;
+    }
+};
+
+template <typename P, typename X, typename Residual, typename Statistic, typename Gamma, typename Beta, typename Y>
+KERNEL forward(X x, Residual residual, Statistic mean, Statistic invstd, Gamma gamma, Beta beta, Y y) {
+    const Channels<P, X, Residual> mine(x, residual, mean, invstd, gamma, beta);
+    for_each_window<P>(x, [&](int n, int p, int q) {
+        const auto best = mine.best_of(n, p, q);
+        store<P::lanes>(y(n, mine.c, p, q), [&](int lane) {
+            return P::relu && best.value[lane] < 0 ? 0 : best.value[lane];
+        });
+    });
+}
+
+// Let g be dy, sent to its window's winner and through the ReLU, and x̂ the normalised x.
+// Given `shares`, sum g and g · x̂, which are dβ and dγ. Given `dx`, write it: g alone, or with the
+// finished `sums`, batch norm's  scale · (g − mean(g) − x̂ · mean(g · x̂)).
+template <typename P, typename X, typename Residual, typename Statistic, typename Gamma, typename Beta,
+          typename DY, typename Shares, typename Sums, typename DX, typename DResidual>
+KERNEL backward(X x, Residual residual, Statistic mean, Statistic invstd, Gamma gamma, Beta beta,
+                DY dy, Shares shares, Sums sums, DX dx, DResidual dresidual) {
+    using Real = typename X::Real;
+    const Channels<P, X, Residual> mine(x, residual, mean, invstd, gamma, beta);
+
+    Real offset[P::lanes] = {}, slope[P::lanes] = {};
+    if constexpr (Sums::present) {
+        constexpr Real SHARE = Real(X::size(1)) / X::count;
+#pragma unroll
+        for (int lane = 0; lane < P::lanes; ++lane) {
+            offset[lane] = sums(0, mine.c + lane) * SHARE;
+            slope[lane] = sums(1, mine.c + lane) * SHARE * mine.invstd[lane];
+        }
+    }
+
+    Real totals[(Statistic::present ? 2 : 1) * P::lanes] = {};
+    for_each_window<P>(x, [&](int n, int p, int q) {
+        const auto best = mine.best_of(n, p, q);
+        const auto arriving = load<P::lanes>(dy(n, mine.c, p, q));
+        Real g[P::lanes];
+#pragma unroll
+        for (int lane = 0; lane < P::lanes; ++lane) {
+            g[lane] = P::relu && best.value[lane] <= 0 ? 0 : arriving[lane];
+            totals[lane] += g[lane];
+            if constexpr (Statistic::present) {
+                totals[P::lanes + lane] += g[lane] * (best.x[lane] - mine.mean[lane]) * mine.invstd[lane];
+            }
+        }
+        if constexpr (DX::present) {
+#pragma unroll
+            for (int tap = 0; tap < P::pool_h * P::pool_w; ++tap) {
+                const auto values = load<P::lanes>(mine.at(x, n, p, q, tap));
+                auto routed = [&](int lane) { return best.tap[lane] == tap ? g[lane] : 0; };
+                store<P::lanes>(mine.at(dx, n, p, q, tap), [&](int lane) {
+                    if constexpr (!Sums::present) return routed(lane);
+                    const Real centred = values[lane] - mine.mean[lane];
+                    return mine.scale[lane] * (routed(lane) - offset[lane] - centred * slope[lane]);
+                });
+                if constexpr (DResidual::present) store<P::lanes>(mine.at(dresidual, n, p, q, tap), routed);
+            }
+        }
+    });
+    if constexpr (Shares::present) write_shares<P>(totals, shares);
+}

@@ -1,0 +1,33 @@
+// How the threads of these kernels divide a batch (N, C, H, W) among them.
+//
+// A thread keeps the same P::lanes channels throughout, so that their constants and sums stay in
+// its registers, and steps through the pooling windows. A block is P::columns threads wide: many
+// with channels last, where neighbours in memory are channels, and otherwise one.
+
+template <typename P>
+DEVICE int first_channel(int column) {
+    return (blockIdx.y * P::columns + column) * P::lanes;
+}
+
+// Call `visit(n, p, q)` for each of this thread's windows.
+template <typename P, typename X, typename Visit>
+DEVICE void for_each_window(X, Visit visit) {
+    constexpr int N = X::size(0), ROWS = X::size(2) / P::pool_h, COLUMNS = X::size(3) / P::pool_w;
+    constexpr int DOWN = P::threads / P::columns;
+    if (first_channel<P>(threadIdx.x % P::columns) >= X::size(1)) return;
+#pragma unroll(P::pool_h * P::pool_w == 1 ? 2 : 1)
+    for (unsigned i = blockIdx.x * DOWN + threadIdx.x / P::columns; i < N * ROWS * COLUMNS;
+         i += gridDim.x * DOWN) {
+        const unsigned pixel = P::batch_last ? i / N : i % (ROWS * COLUMNS);
+        visit(int(P::batch_last ? i % N : i / (ROWS * COLUMNS)), int(pixel / COLUMNS), int(pixel % COLUMNS));
+    }
+}
+
+// Sum `sums[which * lanes + lane]` over the block, into shares (blocks, which, C).
+template <typename P, typename Real, int COUNT, typename Shares>
+DEVICE void write_shares(const Real (&sums)[COUNT], Shares shares) {
+    block_sums<P::threads, P::columns>(sums, [&](int column, int i, Real sum) {
+        const int c = first_channel<P>(column) + i % P::lanes;
+        if (c < Shares::size(2)) shares(int(blockIdx.x), i / P::lanes, c) = sum;
+    });
+}

@@ -1,0 +1,145 @@
+"""A few numbers about a large array, worked out on the device where the array lies.
+
+NaN and infinity are counted, and otherwise left out: one of them would spoil every sum and scale.
+"""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import ml_dtypes
+import numpy as np
+
+from .. import backend
+from ..backend import Array
+
+
+@dataclass(frozen=True)
+class Statistics:
+    """`count` values, of which `not_finite` are NaN or infinite. The rest describes the others."""
+
+    count: int
+    not_finite: int
+    mean: float
+    std: float
+    low: float
+    high: float
+
+    @property
+    def rms(self) -> float:
+        """The root of the mean square: how large a typical value is."""
+        return math.hypot(self.mean, self.std)
+
+
+def flat(array: Array, dtype: type = np.float64) -> Array:
+    """The values in the order of their memory. Float64 can hold the square of any float32."""
+    axes = sorted(range(array.ndim), key=lambda axis: -array.strides[axis])
+    with np.errstate(over="ignore"):
+        return backend.widen(array).transpose(axes).reshape(-1).astype(dtype, copy=False)
+
+
+def fetch(numbers: list[Array]) -> np.ndarray:
+    """Bring small arrays of one shape to the host together: each transfer waits for the GPU."""
+    return (
+        backend.to_numpy(backend.namespace(numbers[0]).stack(numbers)) if numbers else np.empty(0)
+    )
+
+
+def _finite(values: Array) -> Array:
+    return values[backend.namespace(values).isfinite(values)]
+
+
+def summarise(arrays: Mapping[str, Array]) -> dict[str, Statistics]:
+    """The statistics of each array."""
+
+    def reduce(values: Array) -> list[Array]:
+        return [values.sum(), (values * values).sum(), values.min(), values.max()]
+
+    with backend.lock, np.errstate(all="ignore"):
+        reduced = fetch([number for array in arrays.values() for number in reduce(flat(array))])
+        results = {}
+        for (name, array), numbers in zip(arrays.items(), reduced.reshape(-1, 4), strict=True):
+            kept = array.size
+            if not math.isfinite(numbers[0]):  # rare, so only now is it worth sorting them out
+                values = _finite(flat(array))
+                kept = values.size
+                numbers = fetch(reduce(values)) if kept else np.full(4, np.nan)
+            mean, square = numbers[:2] / kept
+            std = np.sqrt(np.maximum(square - mean**2, 0))
+            moments = map(float, (mean, std, *numbers[2:]))
+            results[name] = Statistics(array.size, array.size - kept, *moments)
+        return results
+
+
+def histogram(array: Array, bins: int) -> tuple[np.ndarray, float, float, Statistics]:
+    """Counts in equal bins, the range that the bins cover, and the array's statistics."""
+    with backend.lock:
+        xp, values = backend.namespace(array), flat(array)
+        statistics = summarise({"": values})[""]
+        if statistics.not_finite == statistics.count:
+            return np.zeros(bins, int), -1.0, 1.0, statistics
+        low, high = statistics.low, statistics.high
+        if low == high:
+            low, high = low - 1, high + 1
+        values = _finite(values) if statistics.not_finite else values
+        places = ((values - low) * (bins / (high - low))).astype(np.int32)
+        counts = xp.bincount(xp.minimum(places, bins - 1), minlength=bins)
+        return backend.to_numpy(counts), low, high, statistics
+
+
+@dataclass(frozen=True)
+class Exponents:
+    """How many values lie between each power of two and the next: `counts[i]` from 2^POWERS[i]."""
+
+    POWERS = np.arange(-126, 128)
+
+    counts: np.ndarray
+    not_finite: int
+
+    def underflow(self, dtype: str, *, by_size: bool = False) -> float:
+        """The share of the non-zero values that this format would round to zero.
+
+        `by_size` weighs each by its magnitude, so that losing the negligible ones counts for little.
+        """
+        weights = self.counts * 2.0**self.POWERS if by_size else self.counts
+        lost = representable(dtype)[0] - 1 > self.POWERS  # below half of the smallest number
+        return float(weights[lost].sum() / (weights.sum() or 1))
+
+    def overflow(self, dtype: str) -> float:
+        """The share of the non-zero values that are too large for this format, or not finite."""
+        lost = self.counts[representable(dtype)[1] <= self.POWERS].sum() + self.not_finite
+        return float(lost / (self.counts.sum() + self.not_finite or 1))
+
+    def __add__(self, other: "Exponents") -> "Exponents":
+        return Exponents(self.counts + other.counts, self.not_finite + other.not_finite)
+
+
+def representable(dtype: str) -> tuple[int, int]:
+    """The powers of two between which a format has numbers: (−24, 16) for float16."""
+    limits = ml_dtypes.finfo(dtype)
+    return limits.minexp - limits.nmant, limits.maxexp
+
+
+def count_exponents(arrays: Mapping[str, Array]) -> dict[str, Exponents]:
+    """A float32 is a sign, eight bits of exponent and 23 of fraction: count those eight bits."""
+
+    def count(array: Array) -> Array:
+        bits = flat(array, np.float32).view(np.int32)
+        return backend.namespace(bits).bincount((bits >> 23) & 0xFF, minlength=256)
+
+    with backend.lock:
+        rows = fetch([count(array) for array in arrays.values()])
+    # Exponent 0 stands for zero and the few numbers next to it, and 255 for NaN and infinity.
+    return {n: Exponents(row[1:255], int(row[255])) for n, row in zip(arrays, rows, strict=True)}
+
+
+def condense(values: np.ndarray, most: int) -> tuple[np.ndarray, ...]:
+    """A curve of one value a step, as at most `most` points: step, mean, least and greatest.
+
+    A point covers a power of two of steps, so that a growing curve does not shimmer.
+    """
+    width = 1 << max(math.ceil(len(values) / most) - 1, 0).bit_length()
+    starts = np.arange(0, len(values), width)
+    ends = np.minimum(starts + width, len(values))
+    total, low, high = (each.reduceat(values, starts) for each in (np.add, np.fmin, np.fmax))
+    return ends, total / (ends - starts), low, high

@@ -1,0 +1,80 @@
+"""The kinds of chart that only the dashboard has. `parts/` draws them live, `stills.py` still."""
+
+from collections.abc import Sequence
+from dataclasses import KW_ONLY, dataclass
+from typing import Any
+
+import numpy as np
+
+from ..drawing.charts import Axis, Bars, Chart, HeatMap
+
+
+@dataclass
+class PagedMaps(HeatMap):
+    """One page of a layer's channels. Each of `pages` is a menu entry; `page` is the one shown."""
+
+    _: KW_ONLY
+    pages: Sequence[dict[str, Any]] = ()
+    page: int = 0
+
+
+@dataclass
+class Contest(Bars):
+    """The times of a race, the algorithms that may be asked for, and the one that was."""
+
+    options: Sequence[dict[str, Any]]
+    requested: str
+
+
+@dataclass
+class Picture:
+    index: int
+    caption: str
+    detail: str
+    tooltip: str
+    wrong: bool
+
+
+@dataclass
+class Gallery(Chart):
+    """Byte images of shape (N, H, W, 1 or 3), and what to write under each."""
+
+    images: np.ndarray
+    pictures: Sequence[Picture]
+    chosen: int
+
+
+@dataclass
+class Node:
+    """A row of a `Diagram`. `inputs` are earlier rows; a click inspects `layer`."""
+
+    name: str
+    kind: str
+    family: str
+    shape: str
+    inputs: Sequence[int]
+    _: KW_ONLY
+    layer: str = ""
+    tooltip: str = ""
+    parameters: int = 0
+    seconds: float | None = None
+    algorithm: str = ""
+    chosen: bool = False
+
+
+@dataclass
+class Diagram(Chart):
+    nodes: Sequence[Node]
+    compiled: bool
+
+
+@dataclass
+class Ridges(Chart):
+    """A histogram for each step. `centres` and `heights` are (steps, bins); heights reach 1."""
+
+    steps: Sequence[int]
+    centres: np.ndarray
+    heights: np.ndarray
+    means: Sequence[float]
+    spreads: Sequence[float]
+    x: Axis

@@ -1,0 +1,66 @@
+// The model's graph, a node to a row, with arcs for the edges that skip rows.
+// Shows a `Diagram` of charts.py.
+
+import { arrowKeysPress, element, listIn, setChosen, setText } from "../../drawing/dom.js";
+import { count, seconds } from "../../drawing/format.js";
+
+const ROW = 26; // pixels, as in dashboard.css
+const SPINE = 34;
+const HEADINGS = ["layer", "output", "parameters", "time", "algorithm"];
+
+function svg(tag) {
+  return document.createElementNS("http://www.w3.org/2000/svg", tag);
+}
+
+function edge(from, to) {
+  const [top, bottom] = [ROW * (from + 0.5), ROW * (to + 0.5)];
+  if (to === from + 1) return `M${SPINE},${top}V${bottom}`;
+  const side = SPINE - Math.min(10 + 2.5 * (to - from), SPINE - 2);
+  const turn = 0.7 * ROW;
+  return [
+    `M${SPINE},${top}Q${side},${top} ${side},${top + turn}`,
+    `V${bottom - turn}Q${side},${bottom} ${SPINE},${bottom}`,
+  ].join("");
+}
+
+export class Diagram {
+  constructor({ onPick }) {
+    this.edges = svg("path");
+    this.drawing = svg("svg");
+    this.drawing.append(this.edges);
+    const rows = arrowKeysPress(element("div.dk-nodes", {}, this.drawing));
+    const head = element("div.dk-node", {}, ...HEADINGS.map((text) => element("span", {}, text)));
+    this.element = element("div.dk-diagram", {}, head, rows);
+    this.show = listIn(rows, () => this.#row(onPick));
+  }
+
+  #row(onPick) {
+    const [kind, name] = [element("b"), element("i")];
+    const [title, shape, parameters, time, algorithm] = HEADINGS.map(() => element("span"));
+    title.append(kind, name);
+    time.classList.add("dk-share");
+    const cells = [title, shape, parameters, time, algorithm];
+    const row = element("button.dk-node", { onclick: () => onPick(row.value) }, ...cells);
+    const update = (node) => {
+      Object.assign(row, { value: node.layer, title: `${node.tooltip}\n${node.algorithm}`.trim() });
+      row.dataset.family = node.family;
+      setChosen(row, node.chosen);
+      setText(kind, node.kind);
+      setText(name, node.name);
+      setText(shape, node.shape);
+      setText(parameters, node.parameters ? count(node.parameters) : "");
+      setText(time, node.seconds === null ? "" : seconds(node.seconds));
+      time.style.setProperty("--dk-share", `${(100 * node.seconds) / this.longest}%`);
+      setText(algorithm, node.algorithm);
+    };
+    return { element: row, update };
+  }
+
+  update({ nodes }) {
+    this.longest = Math.max(...nodes.map((node) => node.seconds)) || 1;
+    this.show(nodes);
+    const paths = nodes.flatMap((node, to) => node.inputs.map((from) => edge(from, to)));
+    this.edges.setAttribute("d", paths.join(""));
+    this.drawing.setAttribute("height", ROW * nodes.length);
+  }
+}

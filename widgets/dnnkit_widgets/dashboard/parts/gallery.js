@@ -1,0 +1,41 @@
+// Images with what the network takes them for. Shows a `Gallery` of charts.py.
+
+import { arrowKeysPress, element, listIn, setText } from "../../drawing/dom.js";
+
+/** Paint one of a stack of byte images, (N, H, W, 3) or (N, H, W, 1). */
+function paint(canvas, images, index) {
+  const [, height, width, channels] = images.shape;
+  const image = new ImageData(width, height);
+  image.data.fill(255);
+  for (let pixel = 0; pixel < width * height; pixel++) {
+    const first = (index * width * height + pixel) * channels;
+    for (let c = 0; c < 3; c++) image.data[4 * pixel + c] = images[first + (c % channels)];
+  }
+  Object.assign(canvas, { width, height });
+  canvas.getContext("2d").putImageData(image, 0, 0);
+}
+
+export class Gallery {
+  constructor({ onPick, across }) {
+    this.element = arrowKeysPress(element("div.dk-gallery"));
+    this.element.style.setProperty("--dk-across", across);
+    this.show = listIn(this.element, (index) => {
+      const [canvas, guess, detail] = [element("canvas"), element("b"), element("span")];
+      const tile = element("button", { onclick: () => onPick(+tile.value) }, canvas, guess, detail);
+      const update = (picture) => {
+        paint(canvas, this.spec.images, index);
+        Object.assign(tile, { value: picture.index, title: picture.tooltip });
+        tile.classList.toggle("dk-wrong", picture.wrong);
+        tile.setAttribute("aria-pressed", picture.index === this.spec.chosen);
+        setText(guess, picture.caption);
+        setText(detail, picture.detail);
+      };
+      return { element: tile, update };
+    });
+  }
+
+  update(spec) {
+    this.spec = spec;
+    this.show(spec.pictures);
+  }
+}

@@ -1,0 +1,72 @@
+"""The dashboard's own kinds of chart in matplotlib."""
+
+import math
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.patches import Rectangle
+
+from ..drawing.charts import Table, Unit
+from ..drawing.stills import COLOURS, draw, height, plain, sheet
+from .charts import Diagram, Gallery, Ridges
+
+__all__ = ["sheet"]  # Import it from here, and it knows the charts below.
+
+
+def _across(chart: Gallery) -> int:
+    return 16 if len(chart.pictures) == 16 else 6
+
+
+height.register(Gallery, lambda chart: 0.3 + 0.8 * math.ceil(len(chart.pictures) / _across(chart)))
+height.register(Diagram, lambda chart: height(_as_table(chart)))
+
+
+@draw.register
+def _gallery(chart: Gallery, axes: Axes) -> None:
+    across = _across(chart)
+    for place, (image, picture) in enumerate(zip(chart.images, chart.pictures, strict=True)):
+        left, top = 1.1 * (place % across), 1.5 * (place // across)
+        rgb = np.broadcast_to(image, (*image.shape[:2], 3))
+        axes.imshow(rgb, extent=(left, left + 1, top + 1, top), interpolation="nearest")
+        colour = COLOURS["red" if picture.wrong else "ink"]
+        text = f"{picture.caption[:10]} ({picture.detail[:12]})" if picture.wrong else picture.caption
+        axes.text(left + 0.5, top + 1.1, plain(text), color=colour, size=7, ha="center", va="top")
+        if picture.wrong:
+            axes.add_patch(Rectangle((left, top), 1, 1, fill=False, color=colour, lw=2))
+    rows = max(math.ceil(len(chart.pictures) / across), 1)
+    axes.set(xlim=(-0.05, 1.1 * across), ylim=(1.5 * rows, -0.05))
+    axes.set_axis_off()
+
+
+@draw.register
+def _ridges(chart: Ridges, axes: Axes) -> None:
+    rows = len(chart.steps)
+    look = {"facecolor": "#bcd8f0", "edgecolor": COLOURS["blue"], "lw": 0.8}
+    for row, (centres, heights) in enumerate(zip(chart.centres, chart.heights, strict=True)):
+        axes.fill_between(centres, -row, max(rows / 2, 1) * heights - row, **look)
+    labelled = range(0, rows, rows // 8 + 1)
+    axes.set_yticks([-row for row in labelled], [f"{chart.steps[row]:,}" for row in labelled])
+    axes.set_xlabel(chart.x.label, size=8)
+    axes.set_ylabel("step", size=8)
+
+
+def _as_table(chart: Diagram) -> Table:
+    numbers: dict[str, Unit] = {"parameters": "count", "time": "seconds"}
+    rows = [
+        [
+            f"{node.name}  {node.kind}",
+            ", ".join(chart.nodes[row].name for row in node.inputs),
+            node.shape,
+            node.parameters or None,
+            node.seconds,
+            node.algorithm,
+        ]
+        for node in chart.nodes
+    ]
+    columns = {"layer": "text", "from": "text", "output": "text", **numbers, "algorithm": "text"}
+    return Table(chart.title, columns, rows)  # type: ignore[arg-type]
+
+
+@draw.register
+def _diagram(chart: Diagram, axes: Axes) -> None:
+    draw(_as_table(chart), axes)

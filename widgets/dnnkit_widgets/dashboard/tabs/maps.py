@@ -1,0 +1,106 @@
+"""Which part of an array to show. A frame has room for some thousands of values, not millions."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from dnnkit.training import Arrays
+
+from ...drawing.charts import Axis, Colour, HeatMap, Histogram
+from ..charts import PagedMaps
+
+_LONGEST_SIDE = 32
+_ALL = slice(None)
+
+
+def _stride(size: tuple[int, ...], longest: int = _LONGEST_SIDE) -> int:
+    return math.ceil(max(size) / longest)
+
+
+def _fold(vector: np.ndarray) -> np.ndarray:
+    """A long row as one tile that is a little wider than it is tall."""
+    length = vector.size
+    rows = max(n for n in range(1, math.isqrt(length) + 1) if length % n == 0)
+    return vector.reshape(1, rows, -1)
+
+
+def feature_maps(
+    title: str, arrays: Arrays, name: str, *, first: int = 0, room: int = 7000, **look: Any
+) -> PagedMaps:
+    """A layer's channels for the first example of the batch, from channel `first` on."""
+    channels, *size = arrays.shape(name)[1:] or (1,)
+    stride = 1
+    if len(size) < 2 or math.prod(size) == 1:  # features, or signals along one axis
+        each = min(math.prod(size), 256)
+        per_page = min(room // each, 1024)
+    else:
+        stride = _stride(tuple(size[-2:]))
+        per_page = min(room // math.prod(math.ceil(n / stride) for n in size[-2:]), 64)
+    first = first // per_page * per_page if first < channels else 0
+    shown = range(channels)[first : first + per_page]
+    page, every = slice(shown.start, shown.stop), slice(None, None, stride)
+
+    if math.prod(size) == 1:
+        values = _fold(arrays.part(name, (0, page)))
+        look |= {"flat": True, "first": first, "numbers": channels <= 24}
+    elif len(size) == 1:
+        values = arrays.part(name, (0, page, slice(each)))[None]
+        look |= {"y_label": "channel", "row_labels": list(map(str, shown))}
+    else:
+        middle = [n // 2 for n in size[:-2]]  # of a volume, one slice
+        values = arrays.part(name, (0, page, *middle, every, every))
+        look |= {"stride": stride, "tile_labels": [f"channel {c}" for c in shown]}
+
+    notes = [look.pop("note", "")]
+    if len(shown) < channels:
+        notes.append(f"{len(shown)} of {channels:,}")
+    if stride > 1:
+        notes.append(f"1 pixel in {stride}×{stride}")
+    pages = [
+        {"value": start, "label": f"{start}–{min(start + per_page, channels) - 1}"}
+        for start in range(0, channels, per_page)
+    ]
+    note = " · ".join(filter(None, notes))
+    return PagedMaps(title, values, note=note, pages=pages, page=first, **look)
+
+
+def weight_maps(title: str, arrays: Arrays, name: str, image_shape: tuple[int, ...]) -> HeatMap:
+    """A convolution's kernels side by side, or else a matrix with a row for each output."""
+    shape = arrays.shape(name)
+    if len(shape) == 4 and shape[2:] != (1, 1):
+        inputs = min(shape[1], 8)
+        filters = min(shape[0], max(min(96, 4000 // math.prod(shape[2:])) // inputs, 1))
+        kernels = arrays.part(name, (slice(filters), slice(inputs)))
+        labels = [f"filter {k}, input {c}" for k, c in np.ndindex(filters, inputs)]
+        note = f"{len(labels)} of {shape[0] * shape[1]:,} kernels"
+        values = kernels.reshape(-1, *shape[2:])
+        return HeatMap(title, values, palette="signed", tile_labels=labels, note=note)
+    if len(shape) == 2 and shape[1] == math.prod(image_shape) <= 3072:  # one weight for each pixel
+        values = arrays.part(name, (slice(9),)).reshape(-1, *image_shape)[:, 0]
+        labels = [f"unit {unit}" for unit in range(len(values))]
+        note = f"{len(values)} of {shape[0]:,} units, laid out like the image"
+        return HeatMap(title, values, palette="signed", tile_labels=labels, note=note)
+    if len(shape) < 2:
+        values = _fold(arrays.part(name, (slice(1024),) * len(shape)))
+        return HeatMap(title, values, palette="signed", flat=True)
+    corner = arrays.part(name, (slice(48), slice(80), *[0] * (len(shape) - 2)))
+    note = "{} × {} of {:,} × {:,}".format(*corner.shape, *shape[:2])
+    return HeatMap(
+        title, corner[None], palette="signed", y_label="output", x_label="input", note=note
+    )
+
+
+def distribution(title: str, arrays: Arrays, name: str, colour: Colour) -> Histogram:
+    counts, low, high, statistics = arrays.histogram(name, bins=40)
+    note = f"mean {statistics.mean:.2g}, std {statistics.std:.2g}".replace("-", "−")
+    if statistics.not_finite:
+        note = f"{statistics.not_finite:,} not finite · {note}"
+    return Histogram(title, counts, low, high, Axis(), colour=colour, note=note)
+
+
+def thumbnails(images: np.ndarray) -> np.ndarray:
+    """Byte images (N, C, H, W) as small grey or colour ones, (N, h, w, 1 or 3)."""
+    stride = _stride(images.shape[2:])
+    channels = _ALL if images.shape[1] == 3 else slice(1)
+    return images[:, channels, ::stride, ::stride].transpose(0, 2, 3, 1)

@@ -1,0 +1,146 @@
+// Where everything stands on each tab. The Python module of the same name fills in the cards.
+
+import { BarChart } from "../../drawing/bar-chart.js";
+import { board, card } from "../../drawing/card.js";
+import { HeatMap } from "../../drawing/heat-map.js";
+import { Histogram } from "../../drawing/histogram.js";
+import { menu, toggle } from "../../drawing/inputs.js";
+import { LineChart } from "../../drawing/line-chart.js";
+import { Table } from "../../drawing/table.js";
+import { algorithmCard, forkForm, lossScaleSlider, scrubber } from "../parts/choosers.js";
+import { Diagram } from "../parts/diagram.js";
+import { findings } from "../parts/findings.js";
+import { Gallery } from "../parts/gallery.js";
+import { Pad } from "../parts/pad.js";
+import { Ridges } from "../parts/ridges.js";
+import { layerStrip } from "../parts/strip.js";
+
+const lines = (span, height) => card(new LineChart({ height }), { span });
+const maps = (span, height) => card(new HeatMap({ height }), { span });
+const histogram = (span, height) => card(new Histogram({ height }), { span });
+const strip = (send) => layerStrip((layer) => send("look", { layer }));
+
+function gallery(send, span, across) {
+  return card(new Gallery({ across, onPick: (image) => send("look", { image }) }), { span });
+}
+
+function algorithms(send) {
+  const directions = ["forward", "backward_data", "backward_weights"];
+  return Object.fromEntries(directions.map((name) => [name, algorithmCard(name, send)]));
+}
+
+/** A card with an input in its header, which `show(spec)` keeps up to date. */
+function cardWith(input, show, chart, span) {
+  const update = (spec) => {
+    chart.update(spec);
+    show(spec);
+  };
+  return card({ element: chart.element, update }, { span, tools: [input] });
+}
+
+/** Maps of a layer's channels, with a menu of pages where they are too many to show at once. */
+function pagedMaps(send, span, height) {
+  const pages = menu("channels", (first) => send("look", { channel: Number(first) }));
+  const show = (spec) => {
+    pages.element.hidden = spec.pages.length < 2;
+    pages.update(spec.pages, spec.page);
+  };
+  return cardWith(pages, show, new HeatMap({ height }), span);
+}
+
+const Overview = (send) =>
+  board({
+    loss: lines(6, 160),
+    accuracy: lines(6, 160),
+    layers: strip(send),
+    activations: maps(4, 190),
+    gradients: maps(4, 190),
+    filters: maps(4, 190),
+    activation_histogram: histogram(4, 84),
+    gradient_histogram: histogram(4, 84),
+    weight_histogram: histogram(4, 84),
+    ...algorithms(send),
+    predictions: gallery(send, 12, 16),
+  });
+
+function Network(send) {
+  const views = { false: "As written", true: "As compiled" };
+  const view = toggle("View", views, (value) => send("look", { compiled: value === "true" }));
+  const diagram = new Diagram({ onPick: (layer) => layer && send("look", { layer }) });
+  return board({
+    diagram: cardWith(view, (spec) => view.update(spec.compiled), diagram, 12),
+    activations: maps(4, 170),
+    gradients: maps(4, 170),
+    filters: maps(4, 170),
+    ...algorithms(send),
+    predictions: gallery(send, 12, 16),
+  });
+}
+
+const Activations = (send) =>
+  board({
+    layers: strip(send),
+    activations: pagedMaps(send, 7, 300),
+    over_time: card(new Ridges({ height: 300 }), { span: 5 }),
+    spread: lines(6, 180),
+    idle: card(new BarChart(), { span: 6 }),
+    means: lines(6, 160),
+    variances: lines(6, 160),
+  });
+
+const Gradients = (send) =>
+  board({
+    layers: strip(send),
+    gradients: pagedMaps(send, 5, 230),
+    weight_gradients: maps(4, 230),
+    saliency: maps(3, 230),
+    flow: lines(6, 200),
+    updates: lines(6, 200),
+    not_finite: card(new Table({ height: 160 })),
+  });
+
+const Precision = (send) =>
+  board({
+    exponents: histogram(12, 260),
+    loss_scale: card(lossScaleSlider(send)),
+    losses: card(new Table(), { span: 6 }),
+    underflow: lines(6, 150),
+    loss: lines(6, 150),
+    scale_history: lines(6, 150),
+  });
+
+const Predictions = (send) =>
+  board({
+    confusion: maps(5, 330),
+    mistakes: gallery(send, 7, 6),
+    pad: card(new Pad({ onDraw: (strokes) => send("draw", { strokes }) }), { span: 3 }),
+    seen: maps(4, 200),
+    verdict: card(new BarChart(), { span: 5 }),
+    ...Object.fromEntries([0, 1, 2, 3].map((stage) => [`stage_${stage}`, maps(3, 150)])),
+  });
+
+const Diagnosis = () =>
+  board({
+    findings: card(findings()),
+    loss: lines(6, 190),
+    flow: lines(6, 190),
+  });
+
+const Rewind = (send) =>
+  board({
+    branches: lines(12, 280),
+    kept: card(scrubber(send), { span: 5 }),
+    fork: card(forkForm(send), { span: 7 }),
+    events: card(new Table({ height: 160 })),
+  });
+
+export const TABS = {
+  Overview,
+  Network,
+  Activations,
+  Gradients,
+  Precision,
+  Predictions,
+  Diagnosis,
+  Rewind,
+};
