@@ -1,0 +1,27 @@
+"""dnnkit: a deep-learning library small enough to read, and open to view while it trains."""
+
+from dnnkit import backend, datasets, models, nn, optim
+from dnnkit.backend.random import seed
+from dnnkit.backend.workspace import workspace_limit
+from dnnkit.plan import Plan, compile
+from dnnkit.training import Trainer
+from dnnkit.tuning import algorithm, algorithms, find, remove_algorithm
+from dnnkit.version import __version__
+
+__all__ = [
+    "Plan",
+    "Trainer",
+    "__version__",
+    "algorithm",
+    "algorithms",
+    "backend",
+    "compile",
+    "datasets",
+    "find",
+    "models",
+    "nn",
+    "optim",
+    "remove_algorithm",
+    "seed",
+    "workspace_limit",
+]

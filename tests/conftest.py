@@ -5,6 +5,8 @@ from pathlib import Path
 
 import pytest
 
+from dnnkit.backend import devices
+
 
 @pytest.fixture(scope="session")
 def data_root():
@@ -13,3 +15,22 @@ def data_root():
     if not all((root / name).is_dir() for name in ("mnist", "cifar-10-batches-bin")):
         pytest.skip("needs the full data sets: set DNNKIT_DATA to a folder with MNIST and CIFAR-10")
     return root
+
+
+@pytest.fixture(params=["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+def device(request):
+    """Runs a test once on each device."""
+    return request.param
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu") and (reason := devices.why_no_gpu()):
+        pytest.skip(f"needs a GPU: {reason}")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def private_cache(tmp_path_factory):
+    """Tests neither read nor change the races that the user has cached."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("DNNKIT_CACHE", str(tmp_path_factory.mktemp("cache")))
+        yield

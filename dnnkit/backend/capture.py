@@ -21,6 +21,12 @@ def keep_alive(*things: object) -> None:
         kept.extend(things)
 
 
+def _from_main_pool(nbytes: int) -> Any:
+    """So that one limit covers all memory, and what a graph leaves behind can be used again."""
+    with cupy().cuda.Stream.null:
+        return cupy().get_default_memory_pool().malloc(nbytes)
+
+
 class Recorder:
     """Captures graphs that never run at the same time, and so may share temporary memory.
 
@@ -29,15 +35,16 @@ class Recorder:
     """
 
     def __init__(self) -> None:
-        self.pool = cupy().cuda.MemoryPool()
+        self.pool = cupy().cuda.MemoryPool(_from_main_pool)
         self.stream = cupy().cuda.Stream(non_blocking=True)
 
     def capture(self, function: Callable[[], Any]) -> Callable[[], Any]:
         """Record `function` without running it. It must have run before, to compile its kernels.
 
-        Calling the result replays the launches and returns what `function` returned.
+        Calling the result replays the launches and returns what `function` returned. The caller
+        must keep alive the arrays that existed beforehand.
         """
-        kept: list[object] = [self, function]
+        kept: list[object] = [self]
         with lock, self.stream, cupy().cuda.using_allocator(self.pool.malloc):
             token = _kept.set(kept)
             self.stream.begin_capture()

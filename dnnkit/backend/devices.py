@@ -107,6 +107,14 @@ def to_device(array: Array, device: str) -> Array:
     return cupy().asarray(array) if resolve(device) == "cuda" else to_numpy(array)
 
 
+def memory_left() -> tuple[int, int]:
+    """The GPU's free and total bytes, within the limit that CUPY_GPU_MEMORY_LIMIT may have set."""
+    free, total = cupy().cuda.Device().mem_info
+    pool = cupy().get_default_memory_pool()
+    limit = pool.get_limit() or total
+    return min(free + pool.free_bytes(), limit - pool.used_bytes()), limit
+
+
 def release_memory(device: str) -> None:
     """Hand the GPU memory that CuPy keeps for reuse back to the driver."""
     if device == "cuda":

@@ -7,7 +7,7 @@ is a function of the step alone: there is no loader with a state to save, and a 
 import numpy as np
 
 from dnnkit import backend
-from dnnkit.backend import Array, Kernel, blocks_for, random
+from dnnkit.backend import Array, Kernel, blocks_for, devices, random
 from dnnkit.backend.units import format_bytes
 from dnnkit.datasets.augment import Augment
 from dnnkit.datasets.dataset import Dataset, Split
@@ -25,7 +25,7 @@ class Batches:
         try:
             self.images, self.labels = xp.asarray(split.images), xp.asarray(split.labels)
         except MemoryError:
-            free, total = map(format_bytes, xp.cuda.Device().mem_info)
+            free, total = map(format_bytes, devices.memory_left())
             raise MemoryError(
                 f"the {len(split):,} images of {data.name} take {format_bytes(split.images.nbytes)}, "
                 f'and the GPU has {free} free of {total}; use fewer or smaller images, or device="cpu"'

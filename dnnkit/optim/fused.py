@@ -118,7 +118,9 @@ def _places(holders: Sequence[Buffer]) -> list[slice]:
 
 def _pack(holders: Sequence[Buffer], attribute: str = "_data") -> Array:
     """One array with all their values. Each holder is left with a view of its part."""
-    places = _places(holders)
+    places, bases = _places(holders), [getattr(holder, attribute).base for holder in holders]
+    if all(base is bases[0] is not None and base.size == places[-1].stop for base in bases):
+        return bases[0]  # an earlier plan has done it
     memory = backend.zeros((places[-1].stop,), holders[0].data.dtype, "cuda")
     for holder, place in zip(holders, places, strict=True):
         old = getattr(holder, attribute)

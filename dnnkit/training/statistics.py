@@ -10,8 +10,8 @@ from dataclasses import dataclass
 import ml_dtypes
 import numpy as np
 
-from .. import backend
-from ..backend import Array
+from dnnkit import backend
+from dnnkit.backend import Array
 
 
 @dataclass(frozen=True)

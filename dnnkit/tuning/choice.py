@@ -71,13 +71,28 @@ def fixed_rule(active: bool = True) -> Iterator[None]:
 
 def choose(problem: ConvProblem, name: str = "auto") -> Choice:
     """The algorithm for a problem. A name with no function for this direction leaves it to Find."""
+    return (_choose_by_rule if _by_rule.get() else _choose_by_clock)(problem, _field(problem, name))
+
+
+def check_support(problem: ConvProblem, name: str = "auto") -> None:
+    """Raise what `choose` would if every candidate refuses the problem, without running any."""
+    rejected = {}
+    for algorithm in reversed(_field(problem, name)):  # the plainest accept the most
+        try:
+            usable_settings(algorithm, problem)
+            return
+        except Rejected as reason:
+            rejected[algorithm.name] = str(reason)
+    raise _nothing_runs(problem, rejected)
+
+
+def _field(problem: ConvProblem, name: str) -> tuple[Algorithm, ...]:
     everyone = candidates()
     if name != "auto" and all(name != algorithm.name for algorithm in everyone):
         names = ", ".join(dict.fromkeys(algorithm.name for algorithm in everyone))
         raise ValueError(f'there is no algorithm named {name!r}; choose "auto" or one of {names}')
     field = tuple(a for a in everyone if problem.direction in a.directions)
-    field = tuple(a for a in field if a.name == name) or field
-    return (_choose_by_rule if _by_rule.get() else _choose_by_clock)(problem, field)
+    return tuple(a for a in field if a.name == name) or field
 
 
 @functools.lru_cache(maxsize=4096)

@@ -12,7 +12,7 @@ from dnnkit.ops.conv import BUILT_IN, DIRECTIONS, Algorithm, ConvProblem
 Function = TypeVar("Function", bound=Callable[..., Array])
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False, kw_only=True)
 class Registered(Algorithm):
     """A student's function for one direction, behind the interface that all algorithms share."""
 
@@ -77,7 +77,14 @@ def algorithm(
             raise ValueError(
                 f'{title!r} is taken by dnnkit; rename the function or pass name="..."'
             )
-        entry = Registered(title, (direction,), function, device, refuses, deterministic)
+        entry = Registered(
+            name=title,
+            directions=(direction,),
+            function=function,
+            device=device,
+            refusal=refuses,
+            deterministic=deterministic,
+        )
         with backend.lock:
             _registered[title, direction] = entry
         return function

@@ -5,6 +5,7 @@
 Any of the parts may be left out. A bias is a β with no mean, invstd or γ.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from dnnkit import backend
@@ -34,7 +35,7 @@ class Tail:
     relu: bool = False
     pool: tuple[int, int] = (1, 1)
 
-    def measure(self, running: tuple[Array, Array, Array], momentum: float, eps: float) -> None:
+    def measure(self, running: Sequence[Array], momentum: float, eps: float) -> None:
         """Fill `mean` and `invstd` from the batch, and advance the running mean, variance and count."""
         grid, walk = self._walk((1, 1))
         shares = self._shares(grid, 2)

@@ -1,0 +1,19 @@
+"""The networks of a course. Each function returns a new model with fresh weights."""
+
+from dnnkit.models.cifar import cifar_net, resnet9
+from dnnkit.models.digits import autoencoder, lenet, mlp
+from dnnkit.models.imagenet import alexnet, resnet18, resnet34, resnet50, resnet101, resnet152
+
+__all__ = [
+    "alexnet",
+    "autoencoder",
+    "cifar_net",
+    "lenet",
+    "mlp",
+    "resnet9",
+    "resnet18",
+    "resnet34",
+    "resnet50",
+    "resnet101",
+    "resnet152",
+]

@@ -1,0 +1,117 @@
+"""Fusion: find runs of layers that one step can do, so that what lies between is never stored.
+
+There is one pattern, the *tail* of a convolution, and any of its parts may be missing:
+
+    bias or batch norm  →  add  →  ReLU  →  max pooling
+
+On a GPU a tail is one pass of one kernel. NumPy cannot merge passes, but it can shrink them, by
+pooling first. Apart from tails, a GPU has kernels for small linear layers and for any max pooling.
+"""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from dnnkit import nn
+from dnnkit.nn.batch_norm import BatchNorm
+from dnnkit.nn.conv import Conv
+from dnnkit.nn.pooling import MaxPool
+from dnnkit.ops.linear import MOST_PRODUCTS
+from dnnkit.plan.adapters import Foreign
+from dnnkit.plan.fused import Bias, FusedTail, PoolFirst, PoolKernel, SmallLinear
+from dnnkit.plan.rewriting import PlanGraph, PlanNode
+
+Test = Callable[[PlanNode], bool]
+
+
+def fuse(graph: PlanGraph, device: str) -> None:
+    _split_biases(graph)
+    for node in list(graph._nodes):
+        if node in graph._nodes:  # it may have joined an earlier node's chain
+            (_fuse_on_gpu if device == "cuda" else _fuse_on_cpu)(graph, node)
+    for node in graph._nodes:
+        node.note = node.note or _why_alone(graph, node, device)
+
+
+def _split_biases(graph: PlanGraph) -> None:
+    """Adding a convolution's bias becomes a node of its own, with which a tail can begin."""
+    for node in list(graph._nodes):
+        if isinstance(node.layer, Conv) and node.layer.bias is not None:
+            bias, additions = Bias(node.layer.bias), math.prod(node.shape)
+            graph.insert(PlanNode(f"{node.name} bias", bias, (node,), node.shape, (), additions))
+            node.layer.bias, node.flops = None, node.flops - additions
+
+
+def _fuse_on_cpu(graph: PlanGraph, node: PlanNode) -> None:
+    chain = _match(graph, node, [_is(Bias), _is(nn.ReLU), _is(MaxPool)])
+    if len(chain) > 1 and isinstance(chain[-1].layer, MaxPool):
+        graph.merge(chain, PoolFirst(*(link.layer for link in chain)))
+
+
+def _fuse_on_gpu(graph: PlanGraph, node: PlanNode) -> None:
+    if _is_small_linear(node):
+        chain = _match(graph, node, [_is_small_linear, _is(nn.ReLU)])
+        graph.merge(chain, SmallLinear(node.layer, relu=len(chain) == 2))
+    elif len(node.shape) in (2, 4) and (chain := _match(graph, node, _TAIL)):
+        graph.merge(chain, FusedTail(*(link.layer for link in chain)))
+    elif isinstance(node.layer, nn.MaxPool2d):
+        node.layer = PoolKernel(node.layer)
+        node.note = "not fused: its windows do not tile the image exactly"
+
+
+def _match(graph: PlanGraph, first: PlanNode, pattern: Sequence[Test]) -> list[PlanNode]:
+    """The longest chain from `first` whose links pass the tests in order, skipping any of them."""
+    chain: list[PlanNode] = []
+    node: PlanNode | None = first
+    for test in pattern:
+        if node and test(node):
+            chain.append(node)
+            node = graph.only_reader(node)
+    return chain
+
+
+def _is(kind: Any) -> Test:
+    return lambda node: isinstance(node.layer, kind)
+
+
+def _is_small_linear(node: PlanNode) -> bool:
+    if type(node.layer) is not nn.Linear or len(node.shape) != 2:
+        return False
+    return math.prod(node.shape) * node.layer.in_features <= MOST_PRODUCTS
+
+
+def _is_per_channel(node: PlanNode) -> bool:
+    layer = node.layer
+    if isinstance(layer, BatchNorm):
+        return layer.track_running_stats and layer.momentum is not None and not layer.per_activation
+    return isinstance(layer, Bias)
+
+
+def _adds_two(node: PlanNode) -> bool:
+    return isinstance(node.layer, nn.Add) and len(node.inputs) == 2
+
+
+def _tiles_exactly(node: PlanNode) -> bool:
+    """Max pooling in which every pixel is in just one window, and windows are small."""
+    if not isinstance(node.layer, nn.MaxPool2d):
+        return False
+    window, size = node.layer.window, node.inputs[0].shape[2:]  # type: ignore[index]
+    covered = tuple(n * k for n, k in zip(node.shape[2:], window.kernel, strict=True))
+    plain = window.kernel == window.stride == window.span and not any(map(any, window.padding))
+    return plain and covered == size and math.prod(window.kernel) <= 16
+
+
+_TAIL = (_is_per_channel, _adds_two, _is(nn.ReLU), _tiles_exactly)
+
+
+def _why_alone(graph: PlanGraph, node: PlanNode, device: str) -> str:
+    """Why a layer that could have been part of a tail is not."""
+    if isinstance(node.layer, Foreign):
+        return "not fused: it is your own code"
+    if not isinstance(node.layer, Bias | BatchNorm | nn.Add | nn.ReLU | MaxPool):
+        return ""
+    if device == "cpu":
+        return "not fused: on a CPU, only pooling absorbs the bias and ReLU before it"
+    if len(node.shape) not in (2, 4):
+        return "not fused: the kernels are for two spatial axes or none"
+    return "not fused: the kernels lack one of its options"

@@ -1,0 +1,329 @@
+"""A plan: a model compiled for one input shape, in stages that can be watched one at a time."""
+
+import contextlib
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any, Self
+
+from dnnkit import backend, nn, tuning
+from dnnkit.backend import Array, Shape, layouts
+from dnnkit.backend.capture import Recorder
+from dnnkit.backend.tables import ShownAsTable, Table
+from dnnkit.backend.units import format_bytes, format_shape
+from dnnkit.nn.arguments import per_axis
+from dnnkit.nn.batch_norm import BatchNorm
+from dnnkit.nn.conv import Conv
+from dnnkit.nn.layer import Form
+from dnnkit.plan import arranging, fusion
+from dnnkit.plan.adapters import Foreign
+from dnnkit.plan.folding import Folding, fold_batch_norms
+from dnnkit.plan.profile import Profile, profile
+from dnnkit.plan.rewriting import PlanGraph, PlanNode
+from dnnkit.plan.steps import Step, list_steps
+from dnnkit.plan.verification import Verification, verify
+
+_STAGES = ("validate", "fuse", "choose_layouts", "check_support", "choose_algorithms", "build")
+
+
+def _stage(work: Callable[[Any], None]) -> Callable[[Any], Any]:
+    """A stage runs once, after those before it, and returns the plan."""
+
+    @functools.wraps(work)
+    def run(plan: "Plan") -> "Plan":
+        place = _STAGES.index(work.__name__)
+        if work.__name__ not in plan.stages_done:
+            if place:
+                getattr(plan, _STAGES[place - 1])()
+            with tuning.fixed_rule(plan.deterministic):
+                work(plan)
+            plan.stages_done += (work.__name__,)
+        return plan
+
+    return run
+
+
+class Plan(ShownAsTable):
+    """`dk.compile` runs all the stages. Call them yourself, and print the plan, to see each one.
+
+    A plan shares its model's parameters, and moves the model if given a `device` or `precision`.
+    `input_shape` includes the batch; a model with several inputs takes a list of shapes. `layout`
+    defaults to the best for the device. `input_layout="plan"` promises inputs in that same layout,
+    and `input_gradient=False` spares the work of the gradient with respect to them.
+    """
+
+    def __init__(
+        self,
+        model: nn.Layer,
+        input_shape: Shape | Sequence[Shape],
+        *,
+        training: bool = False,
+        device: str | None = None,
+        precision: Any = None,
+        layout: str | None = None,
+        deterministic: bool = False,
+        fuse: bool = True,
+        input_layout: str = "NCHW",
+        input_gradient: bool = True,
+    ) -> None:
+        if not isinstance(model, nn.Layer):
+            raise TypeError(f"a plan needs a model or a layer, not {model!r}")
+        given: Any = input_shape
+        several = isinstance(given, tuple | list) and given and isinstance(given[0], tuple | list)
+        shapes = given if several else [given]
+        self.input_shapes = [per_axis("input_shape", shape, len(shape)) for shape in shapes]
+        self.model = model.to(device or model.device, precision or model.dtype)
+        self.device, self.dtype = model.device, model.dtype
+        self.training, self.deterministic = training, deterministic
+        self.layout = layouts.resolve(layout or arranging.best_layout(self.device, self.dtype))
+        self.stages_done: tuple[str, ...] = ()
+        self.why_not_captured: str | None = None
+        self._input_layout = (
+            self.layout if input_layout == "plan" else layouts.resolve(input_layout)
+        )
+        self._fuses, self._input_gradient = fuse, input_gradient
+        self._foldings: list[Folding] = []
+        self._choices: dict[PlanNode, dict[str, tuning.Choice]] = {}
+        self._hints: dict[str, dict[str, tuning.Choice]] = {}  # a sibling plan's, to spare races
+        self._captured: _Captured | None = None
+        self._has_run = False
+
+    # ---- The stages
+
+    @_stage
+    def validate(self) -> None:
+        """Flatten the model into one graph, and check every shape in it."""
+        self._graph = PlanGraph(self.model, self.input_shapes, self.training)
+        self._graph.prune_backward(self._input_gradient)
+        for node in self._graph._nodes:
+            node.layer.device = self.device
+            if isinstance(node.layer, BatchNorm) and self.training:
+                self._graph._at(node, node.layer._check_batch, node.shape)
+
+    @_stage
+    def fuse(self) -> None:
+        """Merge runs of layers into single steps. For inference, fold batch norm away first."""
+        if self._fuses:
+            self._foldings = [] if self.training else fold_batch_norms(self._graph)
+            fusion.fuse(self._graph, self.device)
+        self._graph.prune_backward(self._input_gradient)
+
+    @_stage
+    def choose_layouts(self) -> None:
+        """Decide how each array lies in memory, and insert the reorders that this needs."""
+        arranging.arrange(self._graph, self.layout, self._input_layout)
+        self._graph.prune_backward(self._input_gradient)
+
+    @_stage
+    def check_support(self) -> None:
+        """Make sure, before anything is timed, that every convolution has an algorithm."""
+        for node, direction, problem in self._problems():
+            self._graph._at(node, tuning.check_support, problem, node.layer._forced(direction))
+
+    @_stage
+    def choose_algorithms(self) -> None:
+        """Run Find for each direction of each convolution, unless its algorithm is forced."""
+        for node, direction, problem in self._problems():
+            name = node.layer._forced(direction)
+            if name == "auto" and (hint := self._hints.get(node.name, {}).get(direction)):
+                with contextlib.suppress(ValueError):  # then it does not suit this size
+                    tuning.check_support(problem, hint.algorithm.name)
+                    name = hint.algorithm.name
+            choice = self._graph._at(node, node.layer._choose, problem, name)
+            self._choices.setdefault(node, {})[direction] = choice
+            node.layer._pinned = {**node.layer._pinned, problem: choice}
+
+    @_stage
+    def build(self) -> None:
+        """Decide whether the plan can be a CUDA graph. It is captured when it has run once."""
+        self.why_not_captured = next(self._obstacles(), None)
+
+    # ---- Executing
+
+    def forward(self, *inputs: Array) -> Array:
+        self.build()
+        self._check([Form(shape, self.dtype, self.device) for shape in self.input_shapes], inputs)
+        with backend.lock:
+            if self.training or self.why_not_captured:
+                return self._forward(*inputs)
+            if self._captured is None or self._captured.is_stale:
+                self._captured = _Captured(self, inputs)
+            return self._captured(inputs)
+
+    __call__ = forward
+
+    def backward(self, dy: Array) -> Any:
+        """Set the model's gradients, and return the input's."""
+        if not self.training:
+            raise RuntimeError("this plan is for inference; compile it with training=True")
+        if not self._has_run:
+            raise RuntimeError("the plan's backward was called before its forward")
+        self._check([Form(self.output_shape, self.dtype, self.device)], [dy])
+        with backend.lock:
+            return self._backward(dy)
+
+    def _forward(self, *inputs: Array) -> Array:
+        for folding in self._foldings:
+            folding.refresh()
+        with tuning.fixed_rule(self.deterministic):  # a student's layer may hold convolutions
+            output = self._graph.forward(*inputs)
+        self._has_run = True
+        if not self.training:
+            self._forget()
+        return output
+
+    def _backward(self, dy: Array) -> Any:
+        with tuning.fixed_rule(self.deterministic):
+            return self._graph.backward(dy)
+
+    def _forget(self) -> None:
+        """Let go of what forward saved, so that its memory can be used again."""
+        self._has_run = False
+        for node in self._graph._nodes:
+            if not isinstance(node.layer, Foreign):
+                node.layer._forget()
+
+    # ---- Looking at it
+
+    @property
+    def output_shape(self) -> Shape:
+        return self.validate()._graph._finished().shape
+
+    @property
+    def steps(self) -> list[Step]:
+        """The forward steps and then the backward ones, as the stages so far have left them."""
+        return [step for _, step in self._steps()]
+
+    @property
+    def choices(self) -> dict[str, dict[str, tuning.Choice]]:
+        """For each convolution and direction, the algorithm that runs and the race that it won."""
+        return {node.covers[0]: dict(chosen) for node, chosen in self._choices.items()}
+
+    def verify(self, seed: int = 0) -> Verification:
+        """Run copies of the plan and of the plain float64 CPU model on the same random input."""
+        return verify(self._on_replica(), seed)
+
+    def profile(self) -> Profile:
+        """Time each step on its own, on a copy of the plan."""
+        return profile(self._on_replica())
+
+    def _table(self) -> Table:
+        steps = self.steps
+        header = (
+            "pass",
+            "step",
+            "operation",
+            "algorithm",
+            "dtype",
+            "layout",
+            "memory",
+            "workspace",
+        )
+        rows = [
+            (
+                *(s.direction, s.name, s.operation, s.algorithm, s.dtype, s.layout),
+                *(format_bytes(s.memory), format_bytes(s.workspace) if s.workspace else ""),
+            )
+            for s in steps
+        ]
+        noted: dict[str, list[str]] = {}
+        for step in steps:
+            if step.note and step.direction == "forward":
+                noted.setdefault(step.note, []).append(step.name)
+        notes = [f"{', '.join(names)}: {note}" for note, names in noted.items()]
+        if "build" not in self.stages_done:
+            notes.append(f"Stages done: {', '.join(self.stages_done)}.")
+        elif self.why_not_captured:
+            notes.append(f"Not captured: {self.why_not_captured}.")
+        else:
+            notes.append(f"Captured as one CUDA graph{' by a trainer' * self.training}.")
+        purpose = "Training" if self.training else "Inference"
+        shapes = " and ".join(map(format_shape, self.input_shapes))
+        title = f"{purpose} plan for {shapes} on {self.device}"
+        return Table(title, header, rows, right=header[-2:], notes=notes)
+
+    # ---- Details
+
+    def _steps(self) -> list[tuple[PlanNode, Step]]:
+        return list_steps(self.validate()._graph, self._choices, self.dtype, self.training)
+
+    def _problems(self) -> list[tuple[PlanNode, str, Any]]:
+        problems = []
+        for node in self._graph._nodes:
+            if isinstance(conv := node.layer, Conv):
+                needed = {
+                    "forward": True,
+                    "backward_data": self.training and conv._needs_dx,
+                    "backward_weights": self.training and not conv.weight.frozen,
+                }
+                shape: Any = node.inputs[0].shape
+                problems += [(node, d, conv.problem(shape, d)) for d in needed if needed[d]]
+        return problems
+
+    def _obstacles(self) -> Any:
+        if self.device == "cpu":
+            yield "CUDA graphs need a GPU"
+        for node in self._graph._nodes:
+            if isinstance(node.layer, Foreign):
+                yield f"layer {node.name} is your own code, which must run at every step"
+            for choice in self._choices.get(node, {}).values():
+                if not choice.algorithm.capturable:
+                    yield f"layer {node.name} uses your own algorithm, {choice.algorithm.name}"
+
+    def _check(self, expected: Sequence[Form], arrays: Sequence[Array]) -> None:
+        came = [Form.of(a) if hasattr(a, "strides") else type(a).__name__ for a in arrays]
+        if came != list(expected):
+            wanted, got = (" and ".join(map(str, forms)) for forms in (expected, came))
+            raise ValueError(f"the plan was compiled for {wanted}, but got {got or 'nothing'}")
+
+    def _on_replica(self) -> "Plan":
+        """The same plan, with gradients and running statistics of its own."""
+        twin = Plan(
+            self.model._replica(),
+            self.input_shapes,
+            training=self.training,
+            layout=self.layout,
+            deterministic=self.deterministic,
+            fuse=self._fuses,
+            input_layout=self._input_layout,
+            input_gradient=self._input_gradient,
+        )
+        return twin._like(self.build()).build()
+
+    def _like(self, sibling: "Plan") -> Self:
+        """Take up the algorithms that won for another plan of the same model."""
+        self._hints = {node.name: chosen for node, chosen in sibling._choices.items()}
+        return self
+
+
+class _Captured:
+    """An inference pass as a CUDA graph. It reads fixed addresses, so inputs are copied there."""
+
+    def __init__(self, plan: Plan, examples: Sequence[Array]) -> None:
+        self.held = [(state, state.data) for state in plan.model._collect(nn.Buffer).values()]
+        self.inputs = [
+            backend.assign(backend.empty(x.shape, x.dtype, "cuda", plan._input_layout), x)
+            for x in examples
+        ]
+        plan._forward(*self.inputs)  # compiles the kernels
+        self.replay = Recorder().capture(lambda: plan._forward(*self.inputs))
+
+    @property
+    def is_stale(self) -> bool:
+        """A trainer may have moved the parameters since, to put them side by side."""
+        return any(state.data is not array for state, array in self.held)
+
+    def __call__(self, inputs: Sequence[Array]) -> Array:
+        for fixed, x in zip(self.inputs, inputs, strict=True):
+            backend.assign(fixed, x)
+        return self.replay().copy()
+
+
+def compile(model: nn.Layer, input_shape: Shape | Sequence[Shape], **options: Any) -> Plan:
+    """Compile a model for inference, or with `training=True` for training. See `Plan`.
+
+    >>> import numpy as np, dnnkit as dk
+    >>> plan = dk.compile(dk.models.lenet(), (4, 1, 28, 28), deterministic=True)
+    >>> plan(np.zeros((4, 1, 28, 28), np.float32)).shape
+    (4, 10)
+    """
+    return Plan(model, input_shape, **options).build()

@@ -1,0 +1,70 @@
+"""What a plan will do, in words and sizes."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+
+from dnnkit.backend import Shape
+from dnnkit.plan.adapters import Foreign
+from dnnkit.plan.fused import Fused
+from dnnkit.plan.rewriting import PlanGraph, PlanNode
+from dnnkit.tuning import Choice
+
+
+@dataclass(frozen=True)
+class Step:
+    """One layer's pass in a plan, or that of several fused layers."""
+
+    name: str
+    direction: str  # "forward" or "backward"
+    operation: str
+    layers: tuple[str, ...]  # the names of the model's layers that it stands for
+    shape: Shape  # of the forward result
+    algorithm: str
+    dtype: str
+    layout: str
+    memory: int  # bytes of the arrays that it hands on
+    workspace: int  # bytes
+    note: str
+
+
+def list_steps(
+    graph: PlanGraph,
+    choices: Mapping[PlanNode, Mapping[str, Choice]],
+    dtype: np.dtype,
+    training: bool,
+) -> list[tuple[PlanNode, Step]]:
+    passes = [("forward", node) for node in graph._nodes]
+    passes += [("backward", node) for node in graph.backward_nodes() if training]
+    steps = []
+    for direction, node in passes:
+        chosen = {d: c for d, c in choices.get(node, {}).items() if d.startswith(direction)}
+        results = [node] if direction == "forward" else node.inputs * node.layer._needs_dx
+        step = Step(
+            name=node.name,
+            direction=direction,
+            operation=node.layer._title(),
+            layers=node.covers,
+            shape=node.shape,
+            algorithm=_algorithm(node, chosen),
+            dtype=dtype.name,
+            layout=node.layer.layout,
+            memory=sum(math.prod(result.shape) for result in results) * dtype.itemsize,
+            workspace=max((choice.workspace for choice in chosen.values()), default=0),
+            note=node.note,
+        )
+        steps.append((node, step))
+    return steps
+
+
+def _algorithm(node: PlanNode, chosen: Mapping[str, Choice]) -> str:
+    if "forward" in chosen:
+        return chosen["forward"].algorithm.name
+    if chosen:
+        names = (f"{d.removeprefix('backward_')}: {c.algorithm.name}" for d, c in chosen.items())
+        return ", ".join(names)
+    if isinstance(node.layer, Fused):
+        return node.layer.method
+    return "your code" if isinstance(node.layer, Foreign) else "array code"

@@ -1,0 +1,77 @@
+"""What happened at every step of a run."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from dnnkit.optim.update import RECORD
+
+
+@dataclass(frozen=True)
+class Event:
+    """Something that was changed by hand, after this many steps."""
+
+    step: int
+    text: str
+
+
+@dataclass(frozen=True)
+class Score:
+    """How the model did on the test images, after this many steps."""
+
+    step: int
+    loss: float
+    accuracy: float
+
+
+def _column(name: str, meaning: str) -> property:
+    def read(history: "History") -> np.ndarray:
+        values = history._rows[: len(history), RECORD.index(name)]
+        values.flags.writeable = False
+        return values
+
+    return property(read, doc=meaning)
+
+
+class History:
+    """Arrays of one value a step, with the `evaluations` and `events` that came in between."""
+
+    lr = _column("lr", "The learning rate, schedule included.")
+    loss = _column("loss", "The batch's mean loss.")
+    accuracy = _column("accuracy", "The share of the batch that was right; NaN without classes.")
+    gradient_norm = _column("gradient_norm", "The length of all gradients, before any clipping.")
+    loss_scale = _column("loss_scale", "What the loss was multiplied by.")
+    skipped = _column(
+        "skipped", "1 where float16 gradients overflowed, so that nothing was learnt."
+    )
+
+    def __init__(self) -> None:
+        self._rows, self._count = np.empty((0, len(RECORD))), 0
+        self.evaluations: list[Score] = []
+        self.events: list[Event] = []
+
+    def __len__(self) -> int:
+        return self._count
+
+    def __repr__(self) -> str:
+        last = f", last loss {self.loss[-1]:.4g}" if len(self) else ""
+        return f"<History of {len(self):,} steps{last}>"
+
+    def copy(self) -> "History":
+        """Cheap at any length: rows never change, so both histories can share the ones so far."""
+        twin = History()
+        twin._rows, twin._count = self._rows[: self._count], self._count
+        twin.evaluations, twin.events = list(self.evaluations), list(self.events)
+        return twin
+
+    def _append(self, rows: np.ndarray) -> None:
+        count = self._count + len(rows)
+        if count > len(self._rows):
+            grown = np.empty((2 * count, len(RECORD)))
+            grown[: self._count] = self._rows[: self._count]
+            self._rows = grown
+        self._rows[self._count : count] = rows
+        self._count = count
+
+    def _score(self, score: Score) -> None:
+        self.evaluations = [*(s for s in self.evaluations if s.step != score.step), score]
