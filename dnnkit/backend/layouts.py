@@ -9,7 +9,10 @@ The names serve any number of spatial axes, none included.
 
 from typing import TypeAlias
 
+import numpy as np
+
 from dnnkit.backend.devices import Array
+from dnnkit.backend.dtypes import is_half
 
 Shape: TypeAlias = tuple[int, ...]
 
@@ -20,6 +23,13 @@ def resolve(layout: str) -> str:
     if layout not in LAYOUTS:
         raise ValueError(f"layout must be one of {', '.join(LAYOUTS)}, not {layout!r}")
     return layout
+
+
+def best_layout(device: str, dtype: np.dtype) -> str:
+    """NumPy wants long runs, tensor cores want channels together, and other kernels want rows."""
+    if device == "cpu":
+        return "CHWN"
+    return "NHWC" if is_half(dtype) else "NCHW"
 
 
 def axis_order(layout: str, ndim: int) -> Shape:

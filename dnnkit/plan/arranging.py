@@ -1,17 +1,7 @@
 """Layouts: one for the whole plan, with a visible reorder wherever other code needs C order."""
 
-import numpy as np
-
-from dnnkit import backend
 from dnnkit.plan.adapters import Foreign, Reorder
 from dnnkit.plan.rewriting import PlanGraph, PlanNode
-
-
-def best_layout(device: str, dtype: np.dtype) -> str:
-    """NumPy wants long runs, tensor cores want channels together, and other kernels want rows."""
-    if device == "cpu":
-        return "CHWN"
-    return "NHWC" if backend.is_half(dtype) else "NCHW"
 
 
 def arrange(graph: PlanGraph, layout: str, input_layout: str) -> None:

@@ -74,7 +74,7 @@ class Plan(ShownAsTable):
         self.model = model.to(device or model.device, precision or model.dtype)
         self.device, self.dtype = model.device, model.dtype
         self.training, self.deterministic = training, deterministic
-        self.layout = layouts.resolve(layout or arranging.best_layout(self.device, self.dtype))
+        self.layout = layouts.resolve(layout or layouts.best_layout(self.device, self.dtype))
         self.stages_done: tuple[str, ...] = ()
         self.why_not_captured: str | None = None
         self._input_layout = (

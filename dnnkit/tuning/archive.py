@@ -1,0 +1,150 @@
+"""Races recorded on a real GPU, for those who have none: a laptop would teach the wrong winners.
+
+recording.py makes the file.
+"""
+
+import json
+import os
+from collections import Counter
+from collections.abc import Collection
+from dataclasses import asdict, dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+from dnnkit.backend.tables import ShownAsTable, Table
+from dnnkit.backend.units import format_bytes
+from dnnkit.backend.workspace import checked_limit
+from dnnkit.ops.conv import DIRECTIONS
+from dnnkit.tuning.race import Entry, Race
+from dnnkit.tuning.roofline import Ceilings
+from dnnkit.tuning.setups import Setup
+
+SHIPPED = Path(__file__).with_name("recorded_races.json")
+_FORMAT, _VERSION = "dnnkit races", 1
+
+
+@dataclass(repr=False)
+class Recording(ShownAsTable):
+    """The races of one device. `races[setup][direction]` is a `Race`; `ceilings` go by dtype."""
+
+    device: str
+    device_name: str
+    versions: dict[str, str]
+    workspace_limit: int
+    ceilings: dict[str, Ceilings] = field(default_factory=dict)
+    races: dict[Setup, dict[str, Race]] = field(default_factory=dict)
+
+    def race(
+        self,
+        direction: str = "forward",
+        *,
+        without: str | Collection[str] = (),
+        workspace_limit: int | None = None,
+        **setup: Any,
+    ) -> Race:
+        """The race for `Setup(**setup)`, less the algorithms named or over the limit."""
+        if direction not in DIRECTIONS:
+            raise ValueError(f"direction must be one of {', '.join(DIRECTIONS)}, not {direction!r}")
+        if (wanted := Setup(**setup)) not in self.races:
+            raise LookupError(
+                f"no race was recorded for {wanted}; the nearest is {self.nearest(wanted)}"
+            )
+        return narrowed(self.races[wanted][direction], without, workspace_limit)
+
+    def wins(self, *, without: str | Collection[str] = ()) -> Counter[str]:
+        """How many races each algorithm won."""
+        races = (narrowed(race, without) for each in self.races.values() for race in each.values())
+        return Counter(race.ranked[0].name for race in races if race.ranked)
+
+    def nearest(self, wanted: Setup, *, keeping: Collection[str] = ()) -> Setup:
+        """The recorded setup that differs least. It agrees in the fields to keep, if any does."""
+
+        def distance(setup: Setup) -> tuple[int, int, float]:
+            pairs = {
+                n: (v, vars(wanted)[n]) for n, v in vars(setup).items() if v != vars(wanted)[n]
+            }
+            numbers = [p for p in pairs.values() if all(isinstance(v, int) and v for v in p)]
+            ratios = sum(max(pair) / min(pair) for pair in numbers)
+            return len(pairs.keys() & set(keeping)), len(pairs), ratios
+
+        return min(self.races, key=distance)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write JSON with a line for each race, replacing the file only when it is whole."""
+        head = {"format": _FORMAT, "version": _VERSION} | {
+            name: value for name, value in vars(self).items() if name != "races"
+        }
+        races = [
+            {"setup": setup, "direction": direction, "layout": race.problem.layout}
+            | {"ranked": race.ranked, "rejected": race.rejected}
+            for setup, each in self.races.items()
+            for direction, race in each.items()
+        ]
+        first, *lines = (json.dumps(x, default=asdict, ensure_ascii=False) for x in (head, *races))
+        text = first.removesuffix("}") + ', "races": [\n' + ",\n".join(lines) + "\n]}\n"
+        draft = Path(f"{path}.tmp")
+        draft.write_text(text, encoding="utf-8")
+        draft.replace(path)
+
+    def _table(self) -> Table:
+        rows = [
+            (setup, *(race.ranked[0].name if race.ranked else "none" for race in each.values()))
+            for setup, each in self.races.items()
+        ]
+        versions = ", ".join(f"{name} {version}" for name, version in self.versions.items())
+        title = f"Winners recorded on {self.device_name}"
+        return Table(title, ("convolution", *DIRECTIONS), rows, notes=[versions])
+
+
+def recorded(path: str | os.PathLike[str] | None = None) -> Recording:
+    """The races that come with dnnkit, or those in a file from `dnnkit record`."""
+    file = Path(SHIPPED if path is None else path)
+    try:
+        content = json.loads(file.read_bytes())
+        if content["format"] != _FORMAT:
+            raise ValueError(f"its format is {content['format']!r}")
+        if content["version"] <= _VERSION:
+            return _from_json(content)
+    except (ValueError, KeyError, TypeError, AttributeError) as error:
+        reason = f"it has no {error}" if isinstance(error, KeyError) else error
+        raise ValueError(f"{file} is not a recording of races: {reason}") from None
+    raise ValueError(f"{file} was recorded by a newer dnnkit; upgrade to read it")
+
+
+def _from_json(content: dict[str, Any]) -> Recording:
+    device, name, limit = content["device"], content["device_name"], content["workspace_limit"]
+    ceilings = {dtype: Ceilings(**each) for dtype, each in content["ceilings"].items()}
+    recording = Recording(device, name, content["versions"], limit, ceilings)
+    for each in content["races"]:
+        setup, direction = Setup(**each["setup"]), each["direction"]
+        problem = replace(setup.problem(direction, device, limit), layout=each["layout"])
+        ranked = [Entry(**entry) for entry in each["ranked"]]
+        race = Race(problem, f"recorded on {name}", ranked, each["rejected"])
+        recording.races.setdefault(setup, {})[direction] = race
+    if not recording.races:
+        raise ValueError("it holds no race")
+    for setup, races in recording.races.items():
+        if tuple(races) != DIRECTIONS or setup.dtype not in ceilings:
+            raise ValueError(f"it lacks a direction or the ceilings for {setup}")
+    return recording
+
+
+def narrowed(
+    race: Race, without: str | Collection[str] = (), workspace_limit: int | None = None
+) -> Race:
+    """The race with some algorithms left out, and those that used more than the limit rejected.
+
+    Run afresh under that limit, some might have fitted by taking fewer images at a time.
+    """
+    left_out = {without} if isinstance(without, str) else set(without)
+    limit = None if workspace_limit is None else checked_limit(workspace_limit)
+    finishers = [entry for entry in race.ranked if entry.name not in left_out]
+    rejected = {
+        entry.name: f"used {format_bytes(entry.workspace)} of workspace; "
+        f"the limit is {format_bytes(limit)}"
+        for entry in finishers
+        if limit is not None and entry.workspace > limit
+    }
+    rejected |= {name: reason for name, reason in race.rejected.items() if name not in left_out}
+    ranked = [entry for entry in finishers if entry.name not in rejected]
+    return replace(race, ranked=ranked, rejected=rejected)

@@ -1,0 +1,127 @@
+"""Record races on this machine, for `dk.tuning.recorded` and the race widget.
+
+    python -m dnnkit.tuning.recording races.json
+
+On a GPU nearly all the time goes into compiling. Several processes can do that side by side first,
+since CuPy keeps its kernels on disk:
+
+    for i in $(seq 16); do python -m dnnkit.tuning.recording --warm $i/16 & done; wait
+"""
+
+import argparse
+import re
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+
+from dnnkit.backend import devices
+from dnnkit.ops.conv import BUILT_IN, DIRECTIONS, cudnn
+from dnnkit.tuning.archive import Recording, recorded
+from dnnkit.tuning.race import Race, run_race
+from dnnkit.tuning.roofline import measure_ceilings
+from dnnkit.tuning.setups import LENET, Setup
+from dnnkit.version import __version__
+
+_WORKSPACE_LIMIT = 2 * 2**30
+_MOST_FLOPS = 2e10
+
+
+def standard_setups() -> list[Setup]:
+    """Three planes that cross at the default setup, a few steps off them, and LeNet's layers."""
+    channels = (4, 16, 64, 256)
+    setups = [
+        *(Setup(channels=c, kernel=k) for c in (1, *channels) for k in (1, 3, 5, 7, 11)),
+        *LENET.values(),
+        *(Setup(channels=c, size=s, dtype="float16") for c in channels for s in (8, 16, 32)),
+        *(Setup(channels=c, batch=n) for c in channels for n in (1, 4, 64)),
+        *(Setup(kernel=k, dtype="float16") for k in (1, 7)),
+        *(Setup(stride=2, dtype=dtype) for dtype in ("float32", "float16")),
+    ]
+    return [setup for setup in setups if setup.problem("forward", "cpu", 0).flops <= _MOST_FLOPS]
+
+
+def blank_recording(device: str) -> Recording:
+    versions = {"dnnkit": __version__, "NumPy": np.__version__}
+    if device == "cuda":
+        major, minor = divmod(devices.cupy().cuda.runtime.runtimeGetVersion() // 10, 100)
+        versions |= {"CuPy": devices.cupy().__version__, "CUDA": f"{major}.{minor}"}
+        if number := cudnn.version():
+            versions["cuDNN"] = f"{number // 10000}.{number // 100 % 100}.{number % 100}"
+    return Recording(device, devices.describe(device), versions, _WORKSPACE_LIMIT)
+
+
+def record(recording: Recording, setups: Sequence[Setup], path: Path | None) -> None:
+    """Add the setups that are missing. The file is saved after each, so a stop loses little."""
+    for number, setup in enumerate(setups, 1):
+        if setup in recording.races:
+            continue
+        races = {direction: _race(recording, setup, direction) for direction in DIRECTIONS}
+        recording.races[setup] = races
+        winners = ", ".join(r.ranked[0].name if r.ranked else "none" for r in races.values())
+        print(f"{number}/{len(setups)}  {setup}: {winners}", flush=True)
+        if path:
+            recording.ceilings[setup.dtype] = measure_ceilings(recording.device, setup.dtype)
+            recording.save(path)
+
+
+def _race(recording: Recording, setup: Setup, direction: str) -> Race:
+    problem = setup.problem(direction, recording.device, recording.workspace_limit)
+    race, _ = run_race(problem, BUILT_IN, only_winner=False)
+    devices.release_memory(recording.device)
+    for name, reason in race.rejected.items():
+        if reason.startswith(("crashed", "ran out", "wrong")):
+            print(f"{problem}: {name} {reason}", file=sys.stderr)
+    return race
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    what = parser.add_mutually_exclusive_group(required=True)
+    what.add_argument("path", nargs="?", type=Path, help="the JSON file to write")
+    what.add_argument(
+        "--warm",
+        type=_share,
+        metavar="I/N",
+        help="run every N-th convolution from the I-th and save nothing, to compile its kernels",
+    )
+    parser.add_argument("--device", choices=("cuda", "cpu"), default="cuda")
+    parser.add_argument("--resume", action="store_true", help="keep the races already in the file")
+
+
+def _share(text: str) -> slice:
+    match = re.fullmatch(r"(\d+)/(\d+)", text)
+    if not match or not 1 <= int(match[1]) <= int(match[2]):
+        raise argparse.ArgumentTypeError(f"expected I/N with I from 1 to N, not {text!r}")
+    return slice(int(match[1]) - 1, None, int(match[2]))
+
+
+def run(arguments: argparse.Namespace) -> None:
+    recording, path = blank_recording(devices.resolve(arguments.device)), arguments.path
+    if path and not path.parent.is_dir():
+        raise FileNotFoundError(f"there is no folder {path.parent} to write {path.name} in")
+    if path and path.exists():
+        if not arguments.resume:
+            raise FileExistsError(f"{path} exists; delete it, or add to it with --resume")
+        earlier = recorded(path)
+        if (earlier.device_name, earlier.versions) != (recording.device_name, recording.versions):
+            raise ValueError(
+                f"{path} was recorded on {earlier.device_name} with {earlier.versions}"
+            )
+        recording = earlier
+    record(recording, standard_setups()[arguments.warm or slice(None)], path)
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    add_arguments(parser)
+    try:
+        run(parser.parse_args(arguments))
+    except (OSError, ValueError, RuntimeError) as error:
+        parser.exit(1, f"error: {error}\n")
+
+
+if __name__ == "__main__":
+    main()
