@@ -5,6 +5,7 @@ from dnnkit.backend.random import seed
 from dnnkit.backend.workspace import workspace_limit
 from dnnkit.plan import Plan, compile
 from dnnkit.training import Trainer
+from dnnkit.training.recipes import RECIPES as recipes
 from dnnkit.tuning import algorithm, algorithms, find, remove_algorithm
 from dnnkit.version import __version__
 
@@ -21,6 +22,7 @@ __all__ = [
     "models",
     "nn",
     "optim",
+    "recipes",
     "remove_algorithm",
     "seed",
     "workspace_limit",

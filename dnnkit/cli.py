@@ -1,0 +1,228 @@
+"""The `dnnkit` command. To add one, write a function like `_add_data` and list it in `_parser`."""
+
+import argparse
+import importlib.metadata
+import importlib.util
+import platform
+import sys
+import time
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+from tqdm import tqdm
+
+from dnnkit import datasets
+from dnnkit.backend import devices
+from dnnkit.backend.units import format_bytes
+from dnnkit.course import lessons
+from dnnkit.datasets.standard import LOADERS, default_root
+from dnnkit.ops.conv import cudnn
+from dnnkit.training import Trainer
+from dnnkit.training.recipes import RECIPES
+from dnnkit.tuning import cache
+from dnnkit.version import __version__
+
+Arguments = argparse.Namespace
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    parser = _parser()
+    arguments, others = parser.parse_known_args(argv)
+    if others and arguments.run is not lab:
+        parser.error(f"unrecognized arguments: {' '.join(others)}")
+    arguments.others = others
+    try:
+        arguments.run(arguments)
+    except (OSError, ValueError, RuntimeError, FloatingPointError, MemoryError) as error:
+        print(f"dnnkit: {error}", file=sys.stderr)
+        return 1
+    except KeyboardInterrupt:
+        return 130
+    return 0
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser("dnnkit", description="Learn how deep learning is computed.")
+    parser.add_argument("--version", action="version", version=f"dnnkit {__version__}")
+    commands = parser.add_subparsers(title="commands", metavar="COMMAND")
+    parser.set_defaults(run=lambda arguments: parser.print_help())
+    for add in (_add_lab, _add_train, _add_data, _add_doctor):
+        add(commands)
+    return parser
+
+
+def _command(commands: Any, run: Callable[[Arguments], None]) -> argparse.ArgumentParser:
+    """A command with the name and the docstring of the function that carries it out."""
+    parser = commands.add_parser(run.__name__, help=run.__doc__, description=run.__doc__)
+    parser.set_defaults(run=run)
+    return parser
+
+
+# ---- dnnkit lab
+
+
+def _add_lab(commands: Any) -> None:
+    parser = _command(commands, lab)
+    parser.epilog = "Other options go to JupyterLab, such as --no-browser or --port=9000."
+    parser.add_argument("--folder", default="dnnkit-lessons", help="default: %(default)s")
+    parser.add_argument("--copy-only", action="store_true", help="do not start JupyterLab")
+
+
+def lab(arguments: Arguments) -> None:
+    """Copy the lessons into a folder, and open the first in JupyterLab."""
+    copies = lessons.hand_out(arguments.folder)
+    first, new = next(iter(copies)).resolve(), sum(copies.values())
+    print(f"Lessons in {first.parent}: {new} new, {len(copies) - new} left as they were.")
+    if arguments.copy_only:
+        return
+    if not importlib.util.find_spec("jupyterlab"):
+        raise RuntimeError(f"JupyterLab is {_LAB_MISSING}")
+    from jupyterlab.labapp import LabApp
+
+    LabApp.launch_instance([str(first), f"--ServerApp.root_dir={first.parent}", *arguments.others])
+
+
+_LAB_MISSING = 'not installed; in dnnkit\'s folder run pip install ".[lab]"'
+
+
+# ---- dnnkit train
+
+
+def _add_train(commands: Any) -> None:
+    parser = _command(commands, train)
+    parser.epilog = "What is not given comes from the model's recipe."
+    add = parser.add_argument
+    add("--model", choices=RECIPES, default="lenet", help="default: %(default)s")
+    add("--data", default="mnist_sample", help=f"{', '.join(LOADERS)}; or a file or folder")
+    add("--root", metavar="DIR", help="where the standard sets are; default: $DNNKIT_DATA")
+    add("--epochs", type=_positive, help="how many in all, counting those of --resume")
+    add("--batch-size", type=int, metavar="N")
+    add("--lr", type=_positive, help="the highest learning rate of the schedule")
+    add("--seed", type=int, default=0, help="of the weights, shuffling and augmentation")
+    add("--device", choices=("auto", "cpu", "cuda"), default="auto")
+    add("--precision", choices=("float32", "float16", "bfloat16", "float64"))
+    add("--deterministic", action="store_true", help="repeat bit for bit")
+    add("--save", metavar="FILE", help="keep a checkpoint here, during the run and after it")
+    add("--resume", metavar="FILE", help="go on from this checkpoint")
+    add("--history", metavar="FILE", help="write every step's figures as CSV")
+
+
+def _positive(text: str) -> float:
+    if not 0 < float(text) < float("inf"):
+        raise argparse.ArgumentTypeError(f"must be above 0, not {text}")
+    return float(text)
+
+
+def train(arguments: Arguments) -> None:
+    """Train one of the course's models, and test it."""
+    recipe, data = RECIPES[arguments.model], _dataset(arguments.data, arguments.root)
+    names = ("epochs", "batch_size", "lr", "seed", "device", "precision", "deterministic")
+    given = {name: value for name in names if (value := getattr(arguments, name)) is not None}
+    trainer = recipe.trainer(data, **given)
+    goal = round(given.get("epochs", recipe.epochs) * trainer.steps_per_epoch)
+    print(data)
+    print(
+        f"{arguments.model} on {trainer.device} ({devices.describe(trainer.device)}), "
+        f"{trainer.precision}, batch {trainer.batch_size}, {trainer.optimizer!r}"
+    )
+
+    seconds = _train_until(trainer, goal)
+    result = trainer.evaluate()
+    score = f"loss {result.loss:.4f}"
+    if result.predictions is not None:
+        score = f"accuracy {result.accuracy:.2%}"
+    print(f"Test {score} on {len(data.test):,} images, after {seconds:.1f} s of training")
+
+
+def _dataset(name: str, root: str | None) -> datasets.Dataset:
+    if name in LOADERS:
+        return LOADERS[name](root)
+    if not Path(name).expanduser().exists():
+        raise ValueError(f"{name} is neither a file, a folder nor one of {', '.join(LOADERS)}")
+    return datasets.load(name)
+
+
+def _train_until(trainer: Trainer, goal: int) -> float:
+    """Print a line for each epoch, and return the seconds that it all took, compiling included."""
+    began, length = time.perf_counter(), trainer.steps_per_epoch
+    print(f"{'epoch':>7}{'loss':>9}{'test loss':>11}{'test accuracy':>15}{'seconds':>9}")
+    while (first := trainer.step) < goal:
+        last = min(goal, (first // length + 1) * length)
+        with tqdm(total=last - first, unit="step", leave=False, disable=None) as bar:
+            while trainer.step < last:
+                bar.update(trainer.advance(last - trainer.step))
+        result = trainer.evaluate()
+        accuracy = "" if result.predictions is None else f"{result.accuracy:.2%}"
+        print(
+            f"{trainer.epoch:7.4g}{trainer.history.loss[first:].mean():9.4f}{result.loss:11.4f}"
+            f"{accuracy:>15}{time.perf_counter() - began:9.1f}",
+            flush=True,
+        )
+    return time.perf_counter() - began
+
+
+# ---- dnnkit data
+
+
+def _add_data(commands: Any) -> None:
+    parser = _command(commands, data)
+    parser.add_argument("names", nargs="*", metavar="NAME", help=", ".join(LOADERS))
+    parser.add_argument("--root", metavar="DIR", help="default: $DNNKIT_DATA, or your user cache")
+
+
+def data(arguments: Arguments) -> None:
+    """Download standard data sets; or, with no names, list those that you have."""
+    if unknown := [name for name in arguments.names if name not in LOADERS]:
+        raise ValueError(f"there is no standard set {unknown[0]!r}; there are {', '.join(LOADERS)}")
+    print(f"In {arguments.root or default_root()}:")
+    for name in arguments.names:
+        print(f"  {name:<15}{LOADERS[name](arguments.root, download=True)}")
+    for name in () if arguments.names else LOADERS:
+        try:
+            print(f"  {name:<15}{LOADERS[name](arguments.root)}")
+        except FileNotFoundError:
+            print(f"  {name:<15}not downloaded")
+        except ValueError as error:
+            print(f"  {name:<15}cannot be read: {error}")
+
+
+# ---- dnnkit doctor
+
+
+def _add_doctor(commands: Any) -> None:
+    _command(commands, doctor)
+
+
+def doctor(arguments: Arguments) -> None:
+    """Say which device will be used; and if it is not the GPU, why and what to install."""
+
+    def say(topic: str, text: object) -> None:
+        print(f"{topic:<12}{text}", flush=True)
+
+    device = devices.resolve("auto")
+    say(
+        "dnnkit", f"{__version__}, on Python {platform.python_version()}, NumPy {_version('numpy')}"
+    )
+    say("Device", f"{device} ({devices.describe(device)})")
+    if device == "cpu":
+        say("GPU", f"not used: {devices.why_no_gpu()}")
+    else:
+        free, total = map(format_bytes, devices.memory_left())
+        capability = "{}.{}".format(*devices.capability())
+        say("GPU", f"compute capability {capability}, {free} free of {total}")
+        say("CuPy", devices.cupy().__version__)
+        say("cuDNN", cudnn.version() or f"not used: {cudnn.why_no_cudnn()}")
+    say("JupyterLab", _version("jupyterlab") or _LAB_MISSING)
+    say("ipykernel", _version("ipykernel") or _LAB_MISSING)
+    say("Data", default_root())
+    say("Find cache", cache.folder())
+    RECIPES["lenet"].trainer(datasets.mnist_sample(), deterministic=True).advance()
+    say("Check", f"LeNet took a training step on {device}")
+
+
+def _version(package: str) -> str | None:
+    try:
+        return importlib.metadata.version(package)
+    except importlib.metadata.PackageNotFoundError:
+        return None

@@ -1,0 +1,110 @@
+"""How to train each of the course's models well. `dnnkit train` takes its defaults from here."""
+
+import copy
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from dnnkit import models, nn, optim
+from dnnkit.backend import devices, random
+from dnnkit.datasets import Augment, Dataset
+from dnnkit.nn.arguments import whole
+from dnnkit.optim.schedules import Schedule
+from dnnkit.training.trainer import Trainer
+
+
+@dataclass(frozen=True, kw_only=True)
+class Recipe:
+    """A model with the settings that suit it.
+
+    >>> import dnnkit as dk
+    >>> trainer = dk.recipes["lenet"].trainer(dk.datasets.mnist_sample(), epochs=2)
+    >>> trainer.schedule
+    CosineDecay(epochs=2, final=0.0)
+    """
+
+    model: Callable[[Dataset], nn.Layer]
+    optimizer: optim.Optimizer
+    epochs: float
+    schedule: Callable[[float], Schedule] = optim.CosineDecay  # made from the run's length
+    batch_size: int = 128
+    augment: Augment | None = None
+    half_on_gpu: bool = False
+
+    def trainer(
+        self,
+        data: Dataset,
+        *,
+        epochs: float | None = None,
+        lr: float | None = None,
+        seed: int = 0,
+        device: str = "auto",
+        **settings: Any,
+    ) -> Trainer:
+        """A trainer for a new model, with its schedule laid over `epochs`.
+
+        `seed` fixes the initial weights too. Any argument of `Trainer` overrides the recipe's.
+        """
+        device, optimizer = devices.resolve(device), copy.copy(self.optimizer)
+        chosen = {
+            "optimizer": optimizer,
+            "schedule": self.schedule(self.epochs if epochs is None else epochs),
+            "batch_size": self.batch_size,
+            "augment": self.augment,
+            "precision": _half() if self.half_on_gpu and device == "cuda" else "float32",
+            **settings,
+        }
+        if lr is not None:
+            chosen["optimizer"].lr = lr
+        random.seed(whole("seed", seed, 0))
+        return Trainer(self.model(data), data, seed=seed, device=device, **chosen)
+
+
+def _half() -> str:
+    """bfloat16 needs no loss scaling, but older GPUs have only float16."""
+    return "bfloat16" if devices.capability() >= (8, 0) else "float16"
+
+
+def _triangle(epochs: float) -> Schedule:
+    """Up for 5 epochs in 24, and then down to nothing."""
+    return optim.PiecewiseLinear([0, epochs * 5 / 24, epochs], [0, 1, 0])
+
+
+def _mlp(data: Dataset) -> nn.Layer:
+    return models.mlp(len(data.classes), in_features=math.prod(data.train.images.shape[1:]))
+
+
+RECIPES = {
+    "lenet": Recipe(
+        model=lambda data: models.lenet(len(data.classes)),
+        optimizer=optim.SGD(lr=0.05, momentum=0.9, weight_decay=5e-4),
+        epochs=10,
+    ),
+    "mlp": Recipe(
+        model=_mlp,
+        optimizer=optim.SGD(lr=0.05, momentum=0.9, weight_decay=5e-4),
+        epochs=10,
+    ),
+    "autoencoder": Recipe(
+        model=lambda data: models.autoencoder(),
+        optimizer=optim.Adam(lr=3e-3),
+        epochs=10,
+    ),
+    "cifar_net": Recipe(
+        model=lambda data: models.cifar_net(len(data.classes)),
+        optimizer=optim.SGD(lr=0.05, momentum=0.9, weight_decay=5e-4, nesterov=True),
+        epochs=8,
+        schedule=_triangle,
+        augment=Augment(flip=True),
+    ),
+    "resnet9": Recipe(
+        model=lambda data: models.resnet9(len(data.classes)),
+        optimizer=optim.SGD(lr=0.4, momentum=0.9, weight_decay=5e-4, nesterov=True),
+        epochs=24,
+        schedule=_triangle,
+        batch_size=512,
+        augment=Augment(crop=4, flip=True, cutout=8),
+        half_on_gpu=True,
+    ),
+}
