@@ -19,6 +19,7 @@ from dnnkit.course import lessons
 from dnnkit.datasets.standard import LOADERS, default_root
 from dnnkit.ops.conv import cudnn
 from dnnkit.training import Trainer
+from dnnkit.training.files import check_destination
 from dnnkit.training.recipes import RECIPES
 from dnnkit.tuning import cache
 from dnnkit.version import __version__
@@ -127,8 +128,21 @@ def train(arguments: Arguments) -> None:
         f"{trainer.precision}, batch {trainer.batch_size}, {trainer.optimizer!r}"
     )
 
-    seconds = _train_until(trainer, goal)
-    result = trainer.evaluate()
+    if arguments.resume:
+        _resume(trainer, arguments.resume)
+    if arguments.history:
+        check_destination(arguments.history)
+    trainer.autosave(arguments.save)
+
+    try:
+        seconds = _train_until(trainer, goal)
+        result = trainer.evaluate()
+    finally:  # after Ctrl-C too
+        if arguments.save and trainer.step:
+            trainer._autosave.save(trainer, arguments.save)
+            print(f"Saved step {trainer.step:,} in {arguments.save}")
+        if arguments.history:
+            trainer.history.to_csv(arguments.history)
     score = f"loss {result.loss:.4f}"
     if result.predictions is not None:
         score = f"accuracy {result.accuracy:.2%}"
@@ -141,6 +155,19 @@ def _dataset(name: str, root: str | None) -> datasets.Dataset:
     if not Path(name).expanduser().exists():
         raise ValueError(f"{name} is neither a file, a folder nor one of {', '.join(LOADERS)}")
     return datasets.load(name)
+
+
+def _resume(trainer: Trainer, path: str) -> None:
+    """The command's settings hold, so that a run can be made longer; changes are pointed out."""
+    names = ("optimizer", "schedule", "seed", "precision", "deterministic")
+    fresh, wanted = trainer.state(), {name: repr(getattr(trainer, name)) for name in names}
+    trainer.restore(path)
+    print(f"Going on from step {trainer.step:,} of {path}")
+    for name in names:
+        if (earlier := repr(getattr(trainer, name))) != wanted[name]:
+            print(f"  {name} was {earlier}, and is now {wanted[name]}")
+    trainer.load_state(fresh)
+    trainer.restore(path, settings=False)
 
 
 def _train_until(trainer: Trainer, goal: int) -> float:

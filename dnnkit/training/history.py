@@ -1,10 +1,13 @@
 """What happened at every step of a run."""
 
+import csv
+import io
 from dataclasses import dataclass
 
 import numpy as np
 
 from dnnkit.optim.update import RECORD
+from dnnkit.training.files import File, write_whole
 
 
 @dataclass(frozen=True)
@@ -63,6 +66,24 @@ class History:
         twin._rows, twin._count = self._rows[: self._count], self._count
         twin.evaluations, twin.events = list(self.evaluations), list(self.events)
         return twin
+
+    def to_csv(self, path: File) -> None:
+        """Write a row for each step. Tests and events are in the row of the step before them."""
+        scores = {score.step: (score.loss, score.accuracy) for score in self.evaluations}
+        events: dict[int, list[str]] = {}
+        for event in self.events:
+            events.setdefault(event.step, []).append(event.text)
+        text = io.StringIO()
+        writer = csv.writer(text)
+        writer.writerow(["step", *RECORD, "test_loss", "test_accuracy", "events"])
+        for step in range(0 if 0 in scores or 0 in events else 1, len(self) + 1):
+            record = self._rows[step - 1].tolist() if step else [np.nan] * len(RECORD)
+            figures = [*record, *scores.get(step, (np.nan, np.nan))]
+            note = "; ".join(events.get(step, ()))
+            if note.lstrip().startswith(("=", "+", "-", "@")):
+                note = f"'{note}"  # or a spreadsheet would take it for a formula
+            writer.writerow([step, *("" if np.isnan(x) else x for x in figures), note])
+        write_whole(path, text.getvalue().encode("utf-8-sig"))
 
     def _append(self, rows: np.ndarray) -> None:
         count = self._count + len(rows)

@@ -17,7 +17,7 @@ from dnnkit.training.history import History
 if TYPE_CHECKING:
     from dnnkit.training.trainer import Trainer
 
-SETTINGS = ("batch_size", "seed", "augment", "schedule", "precision")
+SETTINGS = ("batch_size", "seed", "augment", "schedule", "precision", "deterministic", "compile")
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -32,6 +32,7 @@ class State:
     _scale_setting: float | str
     _settings: dict[str, Any]
     _algorithms: dict[str, Any]
+    _frozen: frozenset[str]
     history: History
 
     @property
@@ -58,6 +59,7 @@ def capture(trainer: "Trainer") -> State:
         trainer._scale_setting,
         {name: getattr(trainer, name) for name in SETTINGS},
         {name: copy.copy(conv.algorithm) for name, conv in _convolutions(trainer).items()},
+        frozenset(name for name, p in trainer.model.parameters().items() if p.frozen),
         trainer.history.copy(),
     )
 
@@ -72,6 +74,8 @@ def load(trainer: "Trainer", state: State, settings: bool) -> None:
         trainer.loss_scale = state._scale_setting
         for name, conv in _convolutions(trainer).items():
             conv.algorithm = copy.copy(state._algorithms.get(name, conv.algorithm))
+        for name, parameter in trainer.model.parameters().items():
+            parameter.frozen = name in state._frozen
         if type(trainer.optimizer) is type(state._optimizer):  # the user may hold on to this one
             vars(trainer.optimizer).update(vars(state._optimizer))
         else:

@@ -21,7 +21,9 @@ from dnnkit.optim.optimizers import checked, trained
 from dnnkit.optim.scaling import LossScale
 from dnnkit.optim.schedules import Schedule
 from dnnkit.plan import Plan
-from dnnkit.training import evaluation, failures, state
+from dnnkit.training import checkpoint, evaluation, failures, state
+from dnnkit.training.autosave import Autosave
+from dnnkit.training.files import File
 from dnnkit.training.history import History, Score
 from dnnkit.training.objective import Objective
 from dnnkit.training.probe import Snapshot, take_snapshot
@@ -74,7 +76,7 @@ class Trainer:
         self.seed, self.deterministic, self.compile = whole("seed", seed, 0), deterministic, compile
         self._stepper: Stepper | None = None
         self._resident: dict[tuple[Split, str], Batches] = {}
-        self._step_seconds = math.inf
+        self._step_seconds, self._autosave = math.inf, Autosave()
 
         model.to(devices.resolve(device), precision)
         self.loss_scale = loss_scale
@@ -172,6 +174,7 @@ class Trainer:
                     self.evaluate()
                 if progress:
                     bar.set_postfix_str(self._status(), refresh=False)
+        self._autosave.after_steps(self, finished=True)
         return self.history
 
     def advance(self, steps: int = 1) -> int:
@@ -194,6 +197,7 @@ class Trainer:
                 raise failures.not_finite(self)
             if steady and size == self.batch_size:
                 self._step_seconds = (time.perf_counter() - began) / count
+        self._autosave.after_steps(self)
         return count
 
     def _rate(self, step: int) -> float:
@@ -260,6 +264,22 @@ class Trainer:
         """Return to a state. With `settings=False` the present rate, precision and so on are kept."""
         with backend.lock:
             state.load(self, saved, settings)
+
+    def save(self, path: File) -> None:
+        """Write the state as a safetensors file. An earlier one is replaced whole or not at all."""
+        with backend.lock:
+            checkpoint.save(self, path)
+            self._autosave.claim(path)
+
+    def restore(self, path: File, *, settings: bool = True) -> None:
+        """`load_state` from a file of the same model and data. If it cannot be, nothing changes."""
+        with backend.lock:
+            checkpoint.restore(self, path, settings)
+            self._autosave.claim(path)
+
+    def autosave(self, path: File | None, *, seconds: float = 30) -> None:
+        """Save this often while training, and at the end of each `fit`. None switches it off."""
+        self._autosave.start(path, seconds)
 
     # ---- Memory
 

@@ -1,0 +1,28 @@
+"""A model's weights alone, under PyTorch's names, so that they travel in both directions."""
+
+from dnnkit import nn
+from dnnkit.training import checkpoint
+from dnnkit.training.files import File, read_arrays, write_arrays
+
+
+def save_weights(model: nn.Layer, path: File) -> None:
+    """Write `model.state_dict()` as a file that `safetensors.torch.load_file` reads."""
+    write_arrays(path, model.state_dict(), {"format": "pt"})
+
+
+def load_weights(model: nn.Layer, path: File, *, strict: bool = True) -> None:
+    """Fill a model from a safetensors file: PyTorch's, `save_weights`'s, or a checkpoint.
+
+    With `strict=False`, names that only one side has are passed over. If any array does not fit,
+    nothing is changed.
+    """
+    arrays, metadata = read_arrays(path)
+    if metadata.get("format") == checkpoint.FORMAT:
+        checkpoint.verify(path, arrays, metadata)
+        arrays = checkpoint.group(arrays, "model")
+    if not arrays.keys() & model.state_dict().keys():
+        raise ValueError(f"{path} has none of the model's names; it begins {sorted(arrays)[:3]}")
+    try:
+        model.load_state_dict(arrays, strict)
+    except ValueError as error:
+        raise ValueError(f"{path}: {error}") from None
