@@ -14,6 +14,7 @@ from dnnkit.nn.parameter import Buffer, Parameter
 from dnnkit.nn.pooling import AvgPool1d, AvgPool2d, AvgPool3d, MaxPool1d, MaxPool2d, MaxPool3d
 from dnnkit.nn.reshaping import Flatten, Reshape
 from dnnkit.nn.resizing import AdaptiveAvgPool1d, AdaptiveAvgPool2d, AdaptiveAvgPool3d, Upsample
+from dnnkit.nn.tracing import Trace
 
 __all__ = [
     "AdaptiveAvgPool1d",
@@ -58,6 +59,7 @@ __all__ = [
     "Sigmoid",
     "Softmax",
     "Tanh",
+    "Trace",
     "Upsample",
     "init",
 ]

@@ -4,6 +4,7 @@ import numpy as np
 
 from dnnkit import backend
 from dnnkit.backend import Array, Shape, random
+from dnnkit.nn.arguments import fraction
 from dnnkit.nn.layer import Layer
 from dnnkit.ops.loss import log_softmax
 
@@ -121,9 +122,7 @@ class Dropout(Activation):
     _saves = (*Activation._saves, "mask")
 
     def __init__(self, p: float = 0.5) -> None:
-        if not 0 <= p <= 1:
-            raise ValueError(f"p is a probability between 0 and 1, not {p!r}")
-        self.p = float(p)
+        self.p = fraction("p", p)
 
     def _function(self, x: Array) -> Array:
         self.mask = None

@@ -1,5 +1,7 @@
-"""Reading the arguments that layers share, in all the forms that PyTorch allows."""
+"""The arguments that layers share: read in all the forms that PyTorch allows, and printed."""
 
+import inspect
+import numbers
 import operator
 from collections.abc import Sequence
 from typing import Any, TypeAlias
@@ -9,11 +11,19 @@ from dnnkit.backend import Shape
 Size: TypeAlias = int | Sequence[int]
 Padding: TypeAlias = int | str | Sequence[int | Sequence[int]]
 
+_PER_AXIS = ("kernel_size", "stride", "padding", "dilation", "output_padding", "output_size")
+
 
 def whole(name: str, value: Any, least: int = 1) -> int:
     if isinstance(value, bool) or not hasattr(value, "__index__") or value < least:
         raise ValueError(f"{name} must be a whole number, at least {least}, not {value!r}")
     return operator.index(value)
+
+
+def fraction(name: str, value: Any) -> float:
+    if not isinstance(value, numbers.Real) or not 0 <= float(value) <= 1:
+        raise ValueError(f"{name} must be a number from 0 to 1, not {value!r}")
+    return float(value)
 
 
 def per_axis(name: str, value: Any, ndim: int, least: int = 1) -> Shape:
@@ -43,3 +53,30 @@ def _one_each(name: str, value: Any, count: int) -> Sequence[Any]:
 
 def axis_names(ndim: int) -> str:
     return ("L", "H, W", "D, H, W")[ndim - 1]
+
+
+def describe(layer: object) -> str:
+    """A constructor's arguments, read back from attributes of the same names, without defaults."""
+    words = []
+    for name, argument in inspect.signature(type(layer)).parameters.items():
+        value = vars(layer).get(name, argument.default)
+        if name == "bias" and isinstance(argument.default, bool) and not isinstance(value, bool):
+            value = value is not None
+        if not _is_plain(value):
+            continue
+        if argument.kind is argument.VAR_POSITIONAL and isinstance(value, tuple):
+            words += map(repr, value)
+            continue
+        if name in _PER_AXIS and isinstance(value, tuple) and value == value[:1] * len(value):
+            value = value[0] if value and isinstance(value[0], int) else value  # (3, 3) → 3
+        if argument.default is argument.empty and argument.kind is not argument.KEYWORD_ONLY:
+            words.append(repr(value))
+        elif value != argument.default:
+            words.append(f"{name}={value!r}")
+    return ", ".join(words)
+
+
+def _is_plain(value: Any) -> bool:
+    if isinstance(value, list | tuple | dict):
+        return all(map(_is_plain, value.values() if isinstance(value, dict) else value))
+    return value is None or isinstance(value, int | float | str)

@@ -6,7 +6,7 @@ import numpy as np
 
 from dnnkit import backend
 from dnnkit.backend import Array, Shape
-from dnnkit.nn.arguments import Size, per_axis, whole
+from dnnkit.nn.arguments import Size, fraction, per_axis, whole
 from dnnkit.nn.layer import Layer
 from dnnkit.nn.parameter import Buffer, Counter, Parameter, gradient_of
 from dnnkit.ops import batch_norm
@@ -45,7 +45,8 @@ class BatchNorm(Layer):
         if eps < 0:
             raise ValueError(f"eps must not be negative, not {eps!r}")
         self.num_features, self.per_activation = num_features, per_activation
-        self.eps, self.momentum = eps, momentum
+        self.eps = float(eps)
+        self.momentum = None if momentum is None else fraction("momentum", momentum)
         self.affine, self.track_running_stats = affine, track_running_stats
 
         ones, zeros = np.ones(self._features, np.float32), np.zeros(self._features, np.float32)
@@ -88,9 +89,7 @@ class BatchNorm(Layer):
     def _affine(self, like: Array) -> tuple[Array, Array]:
         if self.weight is not None and self.bias is not None:
             return self.weight.data, self.bias.data
-        zeros = backend.zeros(
-            self._features, backend.accumulator(like.dtype), backend.device_of(like)
-        )
+        zeros = backend.namespace(like).zeros(self._features, backend.accumulator(like.dtype))
         return zeros + 1, zeros
 
     def _check_batch(self, shape: Shape) -> None:
@@ -100,9 +99,8 @@ class BatchNorm(Layer):
     def output_shape(self, *input_shapes: Shape) -> Shape:
         shape = self._only(input_shapes)
         ranks = (len(self._features) + 1,) if self.per_activation else self.ranks
-        if len(shape) not in ranks or any(
-            a != b for a, b in zip(shape[1:], self._features, strict=False)
-        ):
+        sizes = zip(shape[1:], self._features, strict=False)
+        if len(shape) not in ranks or any(came != wanted for came, wanted in sizes):
             features, axes = ", ".join(map(str, self._features)), " or ".join(map(str, ranks))
             raise self._mismatch(shape, f"{axes} axes that begin (N, {features})")
         return shape

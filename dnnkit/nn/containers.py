@@ -27,6 +27,12 @@ class Sequential(Graph):
     def __len__(self) -> int:
         return len(self._nodes)
 
+    def __getitem__(self, key: int | str | slice) -> Any:
+        """A slice is a new model of the same layers: `model[:3]` stops after the third."""
+        if isinstance(key, slice):
+            return Sequential({node.name: node.layer for node in self._nodes[key]})
+        return super().__getitem__(key)
+
 
 class Residual(Graph):
     """body(x) + x, so that gradients have a path that skips the body.
@@ -36,7 +42,8 @@ class Residual(Graph):
 
     def __init__(self, body: Layer, projection: Layer | None = None) -> None:
         super().__init__()
-        self.body, self.projection = body, projection
+        if projection is None:
+            self.projection = None
         x = self.input()
         y = self.add(body, x, name="body")
         skip = x if projection is None else self.add(projection, x, name="projection")

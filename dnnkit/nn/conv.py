@@ -19,11 +19,17 @@ from dnnkit.ops.channels import per_channel, sum_per_channel
 from dnnkit.ops.conv import DIRECTIONS, ConvProblem
 from dnnkit.ops.window import Window
 
+_MIRRORED = {
+    "forward": "backward_data",
+    "backward_data": "forward",
+    "backward_weights": "backward_weights",
+}
+
 
 class Conv(Layer):
     """(N, in_channels, *size) → (N, out_channels, *size), with `ndim` spatial axes.
 
-        y[n, k, p] = b[k] + Σ over c, t of  x[n, c, p · stride + t · dilation − padding] · w[k, c, t]
+        y[n, k, p] = b[k] + Σ over c, t   x[n, c, p · stride + t · dilation − padding] · w[k, c, t]
 
     `padding` is a number, "same", "valid", or for each axis a number or a (before, after) pair.
     `algorithm` is "auto" to let Find choose, a name, or a dictionary of names by direction.
@@ -53,9 +59,7 @@ class Conv(Layer):
         self.dilation = per_axis("dilation", dilation, self.ndim)
         self.groups = whole("groups", groups)
         if in_channels % groups or out_channels % groups:
-            raise ValueError(
-                f"groups={groups} must divide in_channels={in_channels} and out_channels={out_channels}"
-            )
+            raise ValueError(f"{groups=} must divide both {in_channels=} and {out_channels=}")
         self.padding = padding
         window = Window(self.kernel_size, self.stride, self.dilation, ())
         self.window = replace(window, padding=padding_pairs(padding, window.span, self.stride))
@@ -178,37 +182,23 @@ class ConvTranspose(Conv):
         self.output_padding = per_axis("output_padding", output_padding, self.ndim, least=0)
         axes = zip(self.output_padding, self.stride, self.dilation, strict=True)
         if any(extra >= max(step, gap) for extra, step, gap in axes):
-            raise ValueError(
-                f"output_padding={output_padding} must be less than stride={stride} or dilation={dilation}"
-            )
+            raise ValueError(f"{output_padding=} must be less than {stride=} or {dilation=}")
 
     def _weight_channels(self) -> tuple[int, int]:
         return self.in_channels, self.out_channels // self.groups
 
     def _output_size(self, size: Shape) -> Shape:
-        axes = zip(
-            size,
-            self.stride,
-            self.window.span,
-            self.window.padding,
-            self.output_padding,
-            strict=True,
-        )
-        return tuple(
-            (n - 1) * step + span - sum(pair) + extra for n, step, span, pair, extra in axes
-        )
+        axes = zip(size, self.stride, self.window.span, strict=True)
+        full = [(n - 1) * step + span for n, step, span in axes]  # all that the filters touch
+        edges = zip(full, self.window.padding, self.output_padding, strict=True)
+        return tuple(n - sum(pair) + extra for n, pair, extra in edges)
 
     def _geometry(self, input_shape: Shape, direction: str) -> tuple[str, Shape, int, Window]:
-        mirrored = {"forward": "backward_data", "backward_data": "forward"}.get(
-            direction, direction
-        )
         # A whole stride of output padding would make room for one window too many.
         axes = zip(self.window.padding, self.output_padding, self.stride, strict=True)
-        padding = tuple(
-            (before, after - extra // step * step) for (before, after), extra, step in axes
-        )
-        window = replace(self.window, padding=padding)
-        return mirrored, self._shape_for(input_shape), self.in_channels, window
+        padding = [(before, after - extra // step * step) for (before, after), extra, step in axes]
+        window = replace(self.window, padding=tuple(padding))
+        return _MIRRORED[direction], self._shape_for(input_shape), self.in_channels, window
 
     def _input_then_output(self, x: Array, dy: Array) -> tuple[Array, Array]:
         return dy, x

@@ -1,14 +1,16 @@
-"""A model is a directed graph of layers without cycles. This is the one executor that runs them all."""
+"""A model is a directed graph of layers without cycles. This one executor runs them all."""
 
+import functools
 import itertools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, TypeGuard
 
 from dnnkit import backend
 from dnnkit.backend import Array, Shape
 from dnnkit.nn.layer import Layer, dotted, is_built_in
-from dnnkit.nn.unknown import UNKNOWN
+from dnnkit.nn.parameter import Parameter
+from dnnkit.nn.unknown import unknown_shape
 
 
 @dataclass(eq=False)
@@ -51,24 +53,15 @@ class Graph(Layer):
     def add(self, layer: Layer, *inputs: Node, name: str | None = None) -> Node:
         """Apply a layer to nodes. `name` prefixes its parameters, and defaults to its number."""
         name = str(len(self._nodes)) if name is None else name
-        if not isinstance(layer, Layer):
-            raise TypeError(f"layer {name} must be a layer such as nn.ReLU(), not {layer!r}")
-        if any(node.name == name for node in self._nodes):
+        if not isinstance(name, str) or not name:
+            raise ValueError(f"a layer's name must be some text, not {name!r}")
+        if name in self._children():
             raise ValueError(f"there is already a layer named {name!r}")
+        self._check_place(layer, name)
         if not inputs or not all(map(self._owns, inputs)):
-            raise ValueError(
-                f"layer {name}, {layer._title()}, needs inputs that this graph has made"
-            )
-        places = {id(known): path for path, known in self.named_layers()}
-        for path, inner in layer.named_layers(name):
-            if inner is self:
-                raise ValueError(f"layer {path} is the graph itself, which would be a cycle")
-            if places.setdefault(id(inner), path) != path:
-                raise ValueError(
-                    f"the same {inner._title()} is both layer {places[id(inner)]} and layer {path}; "
-                    "a layer saves its input for backward, so each place needs its own"
-                )
+            raise ValueError(f"layer {name}, {layer._title()}, needs inputs made by this graph")
         self._nodes.append(Node(name, layer, inputs))
+        self._result = None
         return self._nodes[-1]
 
     def output(self, node: Node) -> None:
@@ -80,6 +73,23 @@ class Graph(Layer):
             raise ValueError(f"the output does not depend on: {', '.join(unused)}")
         self._result = node
         self._check_shapes()
+
+    def _check_place(self, layer: Layer, name: str) -> None:
+        """Refuse to put a layer under this name if the model would then hold anything twice."""
+        if not isinstance(layer, Layer):
+            raise TypeError(f"layer {name} must be a layer such as nn.ReLU(), not {layer!r}")
+        places: dict[int, str] = {}
+        for prefix, child in (self._children() | {name: layer}).items():
+            for path, inner in child.named_layers(prefix):
+                if inner is self:
+                    raise ValueError(f"layer {path} is the graph itself, which would be a cycle")
+                for part in (inner, *inner._held(Parameter).values()):
+                    if (first := places.setdefault(id(part), path)) != path:
+                        what = inner._title() if part is inner else "Parameter"
+                        raise ValueError(
+                            f"the same {what} is in both layer {first} and layer {path}; each "
+                            "place needs its own, since backward would overwrite one with the other"
+                        )
 
     # ---- Running
 
@@ -142,20 +152,19 @@ class Graph(Layer):
         return shapes
 
     def _infer(self, node: Node, shapes: dict[Node, Shape]) -> Shape:
-        rule = node.layer.output_shape
-        if not is_built_in(_definer(node.layer, "forward")) and is_built_in(
-            _definer(node.layer, "output_shape")
-        ):
-            rule = lambda *sizes: Layer.output_shape(node.layer, *sizes)  # noqa: E731
+        """A student's own forward is tried, unless it comes with a shape rule of its own."""
+        layer, rule = node.layer, node.layer.output_shape
+        if _is_inherited(layer, "output_shape") and not _is_inherited(layer, "forward"):
+            rule = functools.partial(Layer.output_shape, layer)
         return self._at(node, rule, *(shapes[source] for source in node.inputs))
 
     def _check_shapes(self) -> None:
         """Refuse the graph if no input at all could pass through it."""
         flat, failures = flatten(self), []
-        guesses = [(UNKNOWN,) * rank for rank in (2, 4, 3, 5)]
-        options = [[node.shape] if node.shape else guesses for node in self._inputs]
-        for input_shapes in itertools.product(*options):
-            shapes = flat._bind(input_shapes)
+        options = [[len(node.shape)] if node.shape else [2, 4, 3, 5] for node in self._inputs]
+        for ranks in itertools.product(*options):
+            guesses = zip(self._inputs, map(unknown_shape, ranks), strict=True)
+            shapes = flat._bind([node.shape or guess for node, guess in guesses])
             try:
                 for node in flat._nodes:  # what a student's layer does is known only by running it
                     if is_built_in(type(node.layer)) and all(s in shapes for s in node.inputs):
@@ -183,9 +192,8 @@ class Graph(Layer):
     def _bind(self, inputs: Sequence[Any]) -> dict[Node, Any]:
         self._finished()
         if len(inputs) != len(self._inputs):
-            raise ValueError(
-                f"{self._title()} has {len(self._inputs)} inputs, but got {len(inputs)}"
-            )
+            wanted = "one input" if len(self._inputs) == 1 else f"{len(self._inputs)} inputs"
+            raise ValueError(f"{self._title()} expected {wanted}, but got {len(inputs)}")
         return dict(zip(self._inputs, inputs, strict=True))
 
     def _finished(self) -> Node:
@@ -199,9 +207,45 @@ class Graph(Layer):
     def _children(self) -> dict[str, Layer]:
         return {node.name: node.layer for node in self._nodes}
 
+    # ---- Reaching the layers
+
     def __getitem__(self, key: int | str) -> Any:
         """A layer by its position, or by its name, such as "layer1.0.conv1"."""
-        return dict(self.named_layers())[key] if isinstance(key, str) else self._nodes[key].layer
+        if not isinstance(key, str):
+            return self._nodes[key].layer
+        if key not in (layers := dict(self.named_layers())):
+            raise KeyError(f"no layer is named {key!r}; there are {', '.join(self._children())}")
+        return layers[key]
+
+    def __setitem__(self, key: int | str, layer: Layer) -> None:
+        """Replace one of this graph's own layers. If the new one does not fit, the old stays."""
+        position = key if isinstance(key, int) else self._position(key)
+        if position is None:
+            raise KeyError(f"no layer is named {key!r}; there are {', '.join(self._children())}")
+        node = self._nodes[position]
+        self._check_place(layer, node.name)
+        old, node.layer = node.layer, layer
+        try:
+            self._check_shapes()
+        except Exception:
+            node.layer = old
+            raise
+
+    def __getattr__(self, name: str) -> Any:
+        """`model.fc` is `model["fc"]`, both to read and to replace."""
+        if (position := self._position(name)) is None:
+            raise AttributeError(f"{type(self).__name__} has no layer or attribute named {name!r}")
+        return self._nodes[position].layer
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if not isinstance(value, Layer) or self._position(name) is None:
+            super().__setattr__(name, value)
+        elif self[name] is not value:
+            self[name] = value
+
+    def _position(self, name: str) -> int | None:
+        nodes = vars(self).get("_nodes", ())  # a copy asks for attributes before it has any
+        return next((i for i, node in enumerate(nodes) if node.name == name), None)
 
 
 def flatten(model: Layer, inputs: int = 1) -> Graph:
@@ -209,21 +253,27 @@ def flatten(model: Layer, inputs: int = 1) -> Graph:
     flat = Graph()
 
     def inline(layer: Layer, name: str, sources: Sequence[Node]) -> Node:
-        if not isinstance(layer, Graph) or {
-            _definer(layer, m) for m in ("forward", "backward")
-        } != {Graph}:
+        if not _is_plain_graph(layer):
             flat._nodes.append(Node(name or "0", layer, tuple(sources)))
             return flat._nodes[-1]
         nodes = layer._bind(sources)
         for node in layer._nodes:
-            nodes[node] = inline(
-                node.layer, dotted(name, node.name), [nodes[s] for s in node.inputs]
-            )
+            inputs = [nodes[source] for source in node.inputs]
+            nodes[node] = inline(node.layer, dotted(name, node.name), inputs)
         return nodes[layer._finished()]
 
     count = len(model._inputs) if isinstance(model, Graph) else inputs
     flat._result = inline(model, "", [flat.input() for _ in range(count)])
     return flat
+
+
+def _is_plain_graph(layer: Layer) -> TypeGuard[Graph]:
+    passes = ("forward", "backward")
+    return isinstance(layer, Graph) and all(_definer(layer, name) is Graph for name in passes)
+
+
+def _is_inherited(layer: Layer, method: str) -> bool:
+    return is_built_in(_definer(layer, method))
 
 
 def _definer(layer: Layer, method: str) -> type:

@@ -44,13 +44,17 @@ def xavier_uniform_(parameter: Parameter, gain: float = 1.0) -> Parameter:
     return _uniform_with_std(parameter, _xavier_std(parameter, gain))
 
 
-def kaiming_normal_(parameter: Parameter, a: float = 0.0, mode: str = "fan_in") -> Parameter:
+def kaiming_normal_(
+    parameter: Parameter, a: float = 0.0, mode: str = "fan_in", nonlinearity: str = "leaky_relu"
+) -> Parameter:
     """Variance 2 / fan, making up for the half that ReLU removes (He et al.). `a` is its leak."""
-    return normal_(parameter, std=_kaiming_std(parameter, a, mode))
+    return normal_(parameter, std=_kaiming_std(parameter, a, mode, nonlinearity))
 
 
-def kaiming_uniform_(parameter: Parameter, a: float = 0.0, mode: str = "fan_in") -> Parameter:
-    return _uniform_with_std(parameter, _kaiming_std(parameter, a, mode))
+def kaiming_uniform_(
+    parameter: Parameter, a: float = 0.0, mode: str = "fan_in", nonlinearity: str = "leaky_relu"
+) -> Parameter:
+    return _uniform_with_std(parameter, _kaiming_std(parameter, a, mode, nonlinearity))
 
 
 def default(weight: Parameter, bias: Parameter | None) -> None:
@@ -71,10 +75,13 @@ def _xavier_std(parameter: Parameter, gain: float) -> float:
     return gain * math.sqrt(2 / sum(_fans(parameter).values()))
 
 
-def _kaiming_std(parameter: Parameter, leak: float, mode: str) -> float:
+def _kaiming_std(parameter: Parameter, leak: float, mode: str, nonlinearity: str) -> float:
     if mode not in ("fan_in", "fan_out"):
         raise ValueError(f'mode must be "fan_in" or "fan_out", not {mode!r}')
-    return math.sqrt(2 / (1 + leak**2) / _fans(parameter)[mode])
+    growth = {"relu": 2, "leaky_relu": 2 / (1 + leak**2), "tanh": 25 / 9, "sigmoid": 1, "linear": 1}
+    if nonlinearity not in growth:
+        raise ValueError(f"nonlinearity must be one of {', '.join(growth)}, not {nonlinearity!r}")
+    return math.sqrt(growth[nonlinearity] / _fans(parameter)[mode])
 
 
 def _uniform_with_std(parameter: Parameter, std: float) -> Parameter:

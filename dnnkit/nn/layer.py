@@ -1,7 +1,6 @@
 """The base of every layer and every model."""
 
 import copy
-import inspect
 import math
 from collections.abc import Callable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any, NamedTuple, Self, TypeVar
@@ -10,12 +9,13 @@ import numpy as np
 
 from dnnkit import backend
 from dnnkit.backend import Array, Shape, devices, dtypes, layouts, random
+from dnnkit.nn.arguments import describe
 from dnnkit.nn.parameter import Buffer, Parameter
 
 if TYPE_CHECKING:
     from dnnkit.backend.tables import Table
 
-State = TypeVar("State", bound=Buffer)
+Held = TypeVar("Held")
 
 
 class Form(NamedTuple):
@@ -40,7 +40,8 @@ class Layer:
         backward(dy)       sets each parameter's `grad`, and returns the gradient of the input
                            (a tuple of them, if there were several)
 
-    Attributes that are `Parameter`s, `Buffer`s, layers or lists of layers are found by themselves.
+    Attributes that are `Parameter`s, `Buffer`s or layers are found by themselves, and so are those
+    in an attribute that is a list or a dictionary.
     """
 
     training: bool = True
@@ -93,10 +94,8 @@ class Layer:
             faults += [f"{name} is missing" for name in own if name not in arrays]
             faults += [f"{name} is not expected" for name in state_dict if name not in own]
         if faults:
-            more = f"; and {len(faults) - 5} more" if len(faults) > 5 else ""
-            raise ValueError(
-                f"the arrays do not fit {self._title()}: {'; '.join(faults[:5])}{more}"
-            )
+            shown = faults if len(faults) <= 5 else [*faults[:5], f"and {len(faults) - 5} more"]
+            raise ValueError(f"the arrays do not fit {self._title()}: {'; '.join(shown)}")
         arrays = {name: array.astype(own[name].data.dtype) for name, array in arrays.items()}
         with backend.lock:
             for name, array in arrays.items():
@@ -132,9 +131,8 @@ class Layer:
         with backend.lock:
             for _, layer in self.named_layers():
                 vars(layer).update(changes)
-                for state in vars(layer).values():
-                    if isinstance(state, Buffer):
-                        state._move(layer.device, backend.accumulator(layer.dtype))
+                for state in layer._held(Buffer).values():
+                    state._move(layer.device, backend.accumulator(layer.dtype))
         return self
 
     # ---- What it costs
@@ -172,29 +170,13 @@ class Layer:
 
     def _title(self) -> str:
         """The call that would make this layer, leaving out the defaults."""
-        arguments = []
-        for name, argument in inspect.signature(type(self)).parameters.items():
-            value = vars(self).get(name, argument.default)
-            if name == "bias":
-                value = value is not None
-            if not isinstance(value, int | float | str | tuple) or self._children():
-                continue
-            if isinstance(value, tuple) and len(set(value)) == 1 and name != "shape":
-                value = value[0] if isinstance(value[0], int) else value
-            if argument.kind is argument.VAR_POSITIONAL and isinstance(value, tuple):
-                arguments += map(repr, value)
-            elif argument.default is argument.empty:
-                arguments.append(repr(value))
-            elif value != argument.default:
-                arguments.append(f"{name}={value!r}")
-        return f"{type(self).__name__}({', '.join(arguments)})"
+        return f"{type(self).__name__}({'' if self._children() else describe(self)})"
 
     def _check(self, *inputs: Array) -> None:
         """Refuse inputs that do not fit, and note what the gradient will have to be like."""
         for x in inputs:
-            if getattr(x, "dtype", None) not in dtypes.FLOATS or not hasattr(x, "strides"):
-                came = f"an array of {x.dtype}" if hasattr(x, "strides") else type(x).__name__
-                raise TypeError(f"{self._title()} expected an array of floats, but got {came}")
+            check_floats(self._title, x)
+        shape = self._shape_for(*(x.shape for x in inputs))
         # A layer with parameters takes only its own format. The others follow their input.
         owns_state = any(isinstance(value, Buffer) for value in vars(self).values())
         dtype, device = (self.dtype, self.device) if owns_state else Form.of(inputs[0])[1:]
@@ -204,7 +186,7 @@ class Layer:
                     f"{self._title()} expected {dtype.name} on {device}, but got {Form.of(x)}; "
                     "convert the input, or move the layer with .to(device, dtype)"
                 )
-        self._output = Form(self._shape_for(*(x.shape for x in inputs)), dtype, device)
+        self._output = Form(shape, dtype, device)
 
     def _shape_for(self, *shapes: Shape) -> Shape:
         """The library's own shape rule, whatever a subclass may have put in front of it."""
@@ -217,12 +199,9 @@ class Layer:
             return  # a subclass's own forward has left nothing to check against
         came = Form.of(dy) if hasattr(dy, "strides") else type(dy).__name__
         if came != expected:
-            kind = (
-                ValueError if getattr(dy, "shape", expected.shape) != expected.shape else TypeError
-            )
-            raise kind(
-                f"{self._title()} expected a gradient like its output, {expected}; got {came}"
-            )
+            message = f"{self._title()} expected a gradient like its output, {expected}; got {came}"
+            wrong_shape = isinstance(came, Form) and came.shape != expected.shape
+            raise ValueError(message) if wrong_shape else TypeError(message)
 
     def _store(self, result: Array, like: Array) -> Array:
         """A result in this layer's layout, rounded to the format of the array it came from."""
@@ -237,20 +216,25 @@ class Layer:
         return ValueError(f"{self._title()} expected {expected}, but got shape {tuple(shape)}")
 
     def _children(self) -> dict[str, "Layer"]:
+        return self._held(Layer)
+
+    def _held(self, kind: type[Held]) -> dict[str, Held]:
+        """This layer's own attributes of one kind."""
         found = {}
         for name, value in vars(self).items():
-            if isinstance(value, list | tuple):
-                found |= {f"{name}.{i}": v for i, v in enumerate(value) if isinstance(v, Layer)}
-            elif isinstance(value, Layer):
+            if isinstance(value, kind):
                 found[name] = value
+            elif isinstance(value, list | tuple | dict):
+                items = value.items() if isinstance(value, dict) else enumerate(value)
+                found |= {f"{name}.{key}": item for key, item in items if isinstance(item, kind)}
         return found
 
-    def _collect(self, kind: type[State]) -> dict[str, State]:
+    def _collect(self, kind: type[Held]) -> dict[str, Held]:
+        """Those of this layer and of all inside it."""
         return {
             dotted(path, name): value
             for path, layer in self.named_layers()
-            for name, value in vars(layer).items()
-            if isinstance(value, kind)
+            for name, value in layer._held(kind).items()
         }
 
     def _forget(self) -> None:
@@ -260,7 +244,7 @@ class Layer:
                 vars(layer).pop(name, None)
 
     def _replica(self) -> Self:
-        """A copy that shares the parameters' values, but owns its gradients, buffers and saved state."""
+        """A copy that shares the parameters' values, and owns everything else."""
         shared: dict[int, Any] = {id(p.data): p.data for p in self.parameters().values()}
         for _, layer in self.named_layers():
             saved = (vars(layer).get(name) for name in layer._saves)
@@ -269,6 +253,13 @@ class Layer:
             replica = copy.deepcopy(self, shared)
         replica._forget()
         return replica
+
+
+def check_floats(title: Callable[[], str], x: Array) -> None:
+    is_array = hasattr(x, "strides")
+    if not is_array or x.dtype not in dtypes.FLOATS:
+        came = f"an array of {x.dtype}" if is_array else f"a {type(x).__name__}"
+        raise TypeError(f"{title()} expected a NumPy or CuPy array of floats, but got {came}")
 
 
 def dotted(*names: str) -> str:

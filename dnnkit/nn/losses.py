@@ -1,10 +1,12 @@
-"""Losses: one number that says how wrong a batch's outputs are, and where backpropagation starts."""
+"""Losses: one number for how wrong a batch's outputs are, where backpropagation starts."""
 
 import numpy as np
 
 from dnnkit import backend
 from dnnkit.backend import Array
 from dnnkit.nn.activations import sigmoid
+from dnnkit.nn.arguments import describe, fraction
+from dnnkit.nn.layer import check_floats
 from dnnkit.ops.loss import log_softmax
 
 
@@ -27,20 +29,28 @@ class Loss:
         return self.forward(output, target)
 
     def __repr__(self) -> str:
-        return f"{type(self).__name__}()"
+        return f"{type(self).__name__}({describe(self)})"
 
     def _check_saved(self) -> None:
         if not hasattr(self, "target"):
             raise RuntimeError(f"{self!r}: backward was called before forward")
 
+    def _check_range(self, what: str, values: Array, most: int) -> None:
+        xp = backend.namespace(values)
+        if xp is not np and xp.cuda.get_current_stream().is_capturing():
+            return  # a CUDA graph cannot stop to let the host look
+        if values.min() < 0 or values.max() > most:
+            came = f"{values.min().item():g} to {values.max().item():g}"
+            raise ValueError(f"{self!r} expected {what} from 0 to {most}, but got {came}")
+
     def _keep(self, output: Array, target: Array) -> tuple[Array, Array]:
         """Check and save an output and a target of the same shape."""
+        check_floats(self.__repr__, output)
+        target = backend.to_device(target, backend.device_of(output))
         if output.shape != target.shape:
             raise ValueError(f"{self!r} got an output {output.shape} but a target {target.shape}")
         self.output = backend.widen(output)
-        self.target = backend.convert(
-            backend.to_device(target, backend.device_of(output)), self.output.dtype
-        )
+        self.target = backend.convert(target, self.output.dtype)
         return self.output, self.target
 
 
@@ -52,15 +62,14 @@ class CrossEntropyLoss(Loss):
     """
 
     def __init__(self, *, label_smoothing: float = 0.0) -> None:
-        if not 0 <= label_smoothing <= 1:
-            raise ValueError(f"label_smoothing must be between 0 and 1, not {label_smoothing!r}")
-        self.label_smoothing = float(label_smoothing)
+        self.label_smoothing = fraction("label_smoothing", label_smoothing)
 
     def forward(self, output: Array, target: Array) -> Array:
-        xp = backend.namespace(output)
-        self._check(output, target)
+        check_floats(self.__repr__, output)
+        xp, labels = backend.namespace(output), backend.to_device(target, backend.device_of(output))
+        self._check(output, labels)
         classes, log_p = output.shape[1], log_softmax(output, axis=1)
-        one_hot = (xp.asarray(target)[:, None] == xp.arange(classes)).astype(log_p.dtype)
+        one_hot = (labels[:, None] == xp.arange(classes)).astype(log_p.dtype)
         self.target = one_hot * (1 - self.label_smoothing) + self.label_smoothing / classes
         self.probabilities = xp.exp(log_p)
         return -(self.target * xp.where(self.target > 0, log_p, 0)).sum() / len(output)
@@ -75,13 +84,7 @@ class CrossEntropyLoss(Loss):
                 f"{self!r} expected logits (N, classes) and integer labels (N,), but got "
                 f"{logits.shape} and {labels.dtype} labels {labels.shape}"
             )
-        xp = backend.namespace(labels)
-        if xp is not np and xp.cuda.get_current_stream().is_capturing():
-            return  # looking would wait for the GPU; a trainer has checked its labels beforehand
-        if labels.min() < 0 or labels.max() >= logits.shape[1]:
-            raise ValueError(
-                f"{self!r} got labels from {labels.min()} to {labels.max()} for {logits.shape[1]} classes"
-            )
+        self._check_range("labels", labels, logits.shape[1] - 1)
 
 
 class MSELoss(Loss):
@@ -101,6 +104,7 @@ class BCELoss(Loss):
 
     def forward(self, output: Array, target: Array) -> Array:
         xp, (p, t) = backend.namespace(output), self._keep(output, target)
+        self._check_range("probabilities, as a Sigmoid gives,", p, 1)
         with np.errstate(divide="ignore"):
             log_p, log_q = xp.maximum(xp.log(p), -100), xp.maximum(xp.log1p(-p), -100)
         return -(t * log_p + (1 - t) * log_q).mean()

@@ -3,6 +3,7 @@
 import functools
 import itertools
 import math
+from collections.abc import Sequence
 
 from dnnkit import backend
 from dnnkit.backend import Array, Shape
@@ -27,10 +28,7 @@ class Add(Layer):
 
     def output_shape(self, *input_shapes: Shape) -> Shape:
         if len(input_shapes) < 2 or not _alike(input_shapes):
-            came = " and ".join(map(str, input_shapes))
-            raise ValueError(
-                f"{self._title()} expected two or more inputs of one shape, but got {came}"
-            )
+            raise _refusal(self, input_shapes, "two or more inputs of one shape")
         return tuple(input_shapes[0])
 
     def flops(self, *input_shapes: Shape) -> int:
@@ -61,23 +59,24 @@ class Concat(Layer):
         return tuple(self._store(dy[part], dy) for part in self.parts)
 
     def output_shape(self, *input_shapes: Shape) -> Shape:
-        rank = len(input_shapes[0])
-        axis = self.dim % rank
+        if not input_shapes or any(not -len(s) <= self.dim < len(s) for s in input_shapes):
+            raise _refusal(self, input_shapes, f"inputs with an axis {self.dim}")
+        axis = self.dim % len(input_shapes[0])
         others = [(*shape[:axis], *shape[axis + 1 :]) for shape in input_shapes]
-        if not all(-rank <= self.dim < len(shape) == rank for shape in input_shapes) or not _alike(
-            others
-        ):
-            came = " and ".join(map(str, input_shapes))
-            raise ValueError(
-                f"{self._title()} expected shapes that differ only on axis {self.dim}, but got {came}"
-            )
+        if len(set(map(len, input_shapes))) > 1 or not _alike(others):
+            raise _refusal(self, input_shapes, f"shapes that differ only on axis {self.dim}")
         return (*others[0][:axis], sum(shape[axis] for shape in input_shapes), *others[0][axis:])
 
     def flops(self, *input_shapes: Shape) -> int:
         return 0
 
 
-def _alike(shapes: tuple[Shape, ...] | list[Shape]) -> bool:
+def _refusal(layer: Layer, shapes: Sequence[Shape], expected: str) -> ValueError:
+    came = " and ".join(map(str, shapes)) or "nothing"
+    return ValueError(f"{layer._title()} expected {expected}, but got {came}")
+
+
+def _alike(shapes: Sequence[Shape]) -> bool:
     return not any(
         len(a) != len(b) or any(m != n for m, n in zip(a, b, strict=True))
         for a, b in itertools.combinations(shapes, 2)

@@ -29,14 +29,12 @@ class Pool(Layer):
         self.padding, self.ceil_mode = padding, ceil_mode
         window = Window(self.kernel_size, self.stride, self.dilation, ())
         self.window = replace(window, padding=padding_pairs(padding, window.span, self.stride))
-        if any(
-            max(pair) > span // 2
-            for pair, span in zip(self.window.padding, window.span, strict=True)
-        ):
-            raise ValueError(f"padding={padding} must be at most half of the window, {window.span}")
+        axes = zip(self.window.padding, window.span, strict=True)
+        if any(max(pair) > span // 2 for pair, span in axes):
+            raise ValueError(f"{padding=} must be at most half of the window, {window.span}")
 
     def _window_for(self, shape: Shape) -> Window:
-        """`ceil_mode` adds a last window that hangs over the edge, if it starts inside the input."""
+        """`ceil_mode` adds a last window that overhangs the edge, if it starts in the input."""
         if not self.ceil_mode:
             return self.window
         padding = []
@@ -85,13 +83,12 @@ class MaxPool(Pool):
     def backward(self, dy: Array) -> Array:
         self._check_gradient(dy)
         window = self._window_for(self.input_shape)
-        return self._store(
-            maximum.backward(window, dy, self.winners, self.input_shape, self.layout), dy
-        )
+        dx = maximum.backward(window, dy, self.winners, self.input_shape, self.layout)
+        return self._store(dx, dy)
 
     @property
     def indices(self) -> Array:
-        """Where the last forward pass found each maximum, as a position in its flattened channel."""
+        """Where the last forward pass found each maximum, counted along its flattened channel."""
         window = self._window_for(self.input_shape)
         return maximum.flat_indices(window, self.winners, self.input_shape[2:])
 
@@ -122,9 +119,8 @@ class AvgPool(Pool):
     def backward(self, dy: Array) -> Array:
         self._check_gradient(dy)
         window = self._window_for(self.input_shape)
-        return self._store(
-            average.backward(window, dy, self.divisor, self.input_shape, self.layout), dy
-        )
+        dx = average.backward(window, dy, self.divisor, self.input_shape, self.layout)
+        return self._store(dx, dy)
 
 
 class MaxPool1d(MaxPool):

@@ -32,7 +32,7 @@ class Reshape(View):
     """(N, ...) → (N, *shape). One size may be -1, for whatever is left."""
 
     def __init__(self, *shape: int) -> None:
-        self.shape = tuple(size if size == -1 else whole("a size", size) for size in shape)
+        self.shape = tuple(-1 if size == -1 else whole("each size", size) for size in shape)
         if self.shape.count(-1) > 1:
             raise ValueError(f"only one size may be -1, not as in {shape}")
 
@@ -54,9 +54,8 @@ class Flatten(View):
 
     def output_shape(self, *input_shapes: Shape) -> Shape:
         shape = self._only(input_shapes)
-        start, end = (
-            dim + len(shape) if dim < 0 else dim for dim in (self.start_dim, self.end_dim)
-        )
+        dims = (self.start_dim, self.end_dim)
+        start, end = (dim + len(shape) if dim < 0 else dim for dim in dims)
         if not 0 <= start <= end < len(shape):
             raise self._mismatch(shape, f"an input with axes {self.start_dim} to {self.end_dim}")
         return (*shape[:start], math.prod(shape[start : end + 1]), *shape[end + 1 :])

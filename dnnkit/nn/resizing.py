@@ -3,11 +3,15 @@
 import math
 from collections.abc import Sequence
 
+import numpy as np
+
 from dnnkit import backend
 from dnnkit.backend import Array, Shape
 from dnnkit.nn.arguments import Size, axis_names, per_axis
 from dnnkit.nn.layer import Layer
 from dnnkit.ops import resample
+
+_SPATIAL_AXES = {"nearest": (1, 2, 3), "linear": (1,), "bilinear": (2,), "trilinear": (3,)}
 
 
 class Resize(Layer):
@@ -18,15 +22,17 @@ class Resize(Layer):
 
     def forward(self, x: Array) -> Array:
         self._check(x)
-        old, new = x.shape[2:], self._shape_for(x.shape)[2:]
-        where = (backend.accumulator(x.dtype), backend.device_of(x))
-        axes = zip(old, new, self._steps(old, new), strict=True)
-        self.matrices = [resample.matrix(self._rule, *axis, *where) for axis in axes]
+        self.matrices = self._matrices(x.shape, backend.accumulator(x.dtype), backend.device_of(x))
         return self._store(resample.apply(self.matrices, x), x)
 
     def backward(self, dy: Array) -> Array:
         self._check_gradient(dy)
         return self._store(resample.apply([matrix.T for matrix in self.matrices], dy), dy)
+
+    def _matrices(self, input_shape: Shape, dtype: np.dtype, device: str) -> list[Array]:
+        old, new = input_shape[2:], self._shape_for(input_shape)[2:]
+        axes = zip(old, new, self._steps(old, new), strict=True)
+        return [resample.matrix(self._rule, *axis, dtype, device) for axis in axes]
 
     def _steps(self, old: Shape, new: Shape) -> list[float]:
         return [before / after for before, after in zip(old, new, strict=True)]
@@ -37,8 +43,6 @@ class Upsample(Resize):
     ("linear", "bilinear" or "trilinear", for one, two or three spatial axes).
     """
 
-    _AXES = {"nearest": (1, 2, 3), "linear": (1,), "bilinear": (2,), "trilinear": (3,)}  # noqa: RUF012
-
     def __init__(
         self,
         size: Size | None = None,
@@ -48,12 +52,16 @@ class Upsample(Resize):
     ) -> None:
         if (size is None) == (scale_factor is None):
             raise ValueError("Upsample needs either size or scale_factor, and not both")
-        if mode not in self._AXES:
-            raise ValueError(f"mode must be one of {', '.join(self._AXES)}, not {mode!r}")
+        if mode not in _SPATIAL_AXES:
+            raise ValueError(f"mode must be one of {', '.join(_SPATIAL_AXES)}, not {mode!r}")
         if mode == "nearest" and align_corners is not None:
             raise ValueError('align_corners has no meaning with mode="nearest"')
         self.size, self.scale_factor = size, scale_factor
         self.mode, self.align_corners = mode, align_corners
+        if size is not None:
+            per_axis("size", size, len(size) if isinstance(size, Sequence) else 1)
+        elif not all(isinstance(f, int | float) and 0 < f < math.inf for f in self._factors(1)):
+            raise ValueError(f"scale_factor must be a number above 0, not {scale_factor!r}")
         interpolation = "linear, corners aligned" if align_corners else "linear"
         self._rule = "nearest" if mode == "nearest" else interpolation
 
@@ -69,7 +77,7 @@ class Upsample(Resize):
     def output_shape(self, *input_shapes: Shape) -> Shape:
         shape = self._only(input_shapes)
         axes = len(shape) - 2
-        if axes not in self._AXES[self.mode] or len(self._factors(axes)) != axes:
+        if axes not in _SPATIAL_AXES[self.mode] or len(self._factors(axes)) != axes:
             raise self._mismatch(shape, "as many spatial axes as its mode and factors have")
         if self.size is not None:
             return (*shape[:2], *per_axis("size", self.size, axes))
@@ -81,7 +89,7 @@ class Upsample(Resize):
 
 
 class AdaptiveAvgPool(Resize):
-    """Average down to `output_size`, whatever the input's size. Size 1 is global average pooling."""
+    """Average down to `output_size`, whatever the input's size. Size 1 is global pooling."""
 
     ndim: int
     _rule = "average"

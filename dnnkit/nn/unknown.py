@@ -1,26 +1,64 @@
-"""A size that is not known yet, so that shapes can be checked before there is any input."""
+"""Sizes that are not known yet, so that shapes can be checked before there is any input."""
 
+from dataclasses import dataclass, field
 from typing import Any
 
 
-class Unknown:
-    """Arithmetic on it gives it back, and no comparison with it holds, not even `!=`.
+@dataclass
+class Variable:
+    value: int | None = None
 
-    Shape rules complain only when a comparison holds, so they find just the certain mistakes.
+
+@dataclass(eq=False)
+class Unknown:
+    """The size n + `offset`. Shape rules run on it unchanged, and find just the certain mistakes.
+
+    A rule complains when a comparison holds, so none does unless it must. A rule that lets
+    `size != 3` pass has demanded that the size is 3, and from then on it is. Arithmetic that is not
+    a mere shift gives a new unknown.
     """
 
-    def _same(self, *_: object) -> "Unknown":
-        return self
+    n: Variable = field(default_factory=Variable)
+    offset: int = 0
 
-    def _false(self, _: object) -> bool:
+    @property
+    def value(self) -> int | None:
+        return None if self.n.value is None else self.n.value + self.offset
+
+    def __ne__(self, other: Any) -> bool:
+        if isinstance(other, Unknown):
+            if other.n is self.n:
+                return self.offset != other.offset
+            other = other.value
+        if self.value is None and other is not None:
+            self.n.value = other - self.offset
+        return other is not None and self.value != other
+
+    def __add__(self, other: Any) -> "Unknown":
+        return Unknown(self.n, self.offset + other) if isinstance(other, int) else Unknown()
+
+    def __sub__(self, other: Any) -> "Unknown":
+        return self + -other if isinstance(other, int) else Unknown()
+
+    def __mul__(self, other: Any) -> "Unknown":
+        return self if other == 1 else Unknown()
+
+    def _anything(self, *_: object) -> "Unknown":
+        return Unknown()
+
+    def _never(self, _: object) -> bool:
         return False
 
-    __add__ = __radd__ = __sub__ = __rsub__ = __mul__ = __rmul__ = _same
-    __floordiv__ = __mod__ = __floor__ = _same
-    __lt__ = __le__ = __gt__ = __ge__ = __ne__ = _false  # type: ignore[assignment]
+    __radd__ = __add__
+    __rmul__ = __floordiv__ = __mul__
+    __rsub__ = __mod__ = __floor__ = _anything
+    __lt__ = __le__ = __gt__ = __ge__ = _never
 
     def __repr__(self) -> str:
-        return "?"
+        if self.value is not None:
+            return str(self.value)
+        return f"?{self.offset:+}" if self.offset else "?"
 
 
-UNKNOWN: Any = Unknown()
+def unknown_shape(rank: int) -> tuple[Any, ...]:
+    return tuple(Unknown() for _ in range(rank))

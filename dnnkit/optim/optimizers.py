@@ -6,6 +6,8 @@ import weakref
 from dataclasses import dataclass, field
 from typing import Any
 
+import numpy as np
+
 from dnnkit import backend
 from dnnkit.backend import Array
 from dnnkit.nn import Buffer, Layer, Parameter
@@ -29,7 +31,9 @@ class Optimizer:
 
     def __init__(self, lr: float, *, max_grad_norm: float | None = None) -> None:
         self.lr = lr
-        self.max_grad_norm = max_grad_norm and checked("max_grad_norm", max_grad_norm)
+        if max_grad_norm is not None and not checked("max_grad_norm", max_grad_norm):
+            raise ValueError("max_grad_norm must be above 0, or None for no clipping")
+        self.max_grad_norm = max_grad_norm and float(max_grad_norm)
 
     def update(self, w: Array, g: Array, lr: float, t: int, *slots: Array) -> None:
         """Change `w` and its slots in place, given its gradient. `t` counts updates from 1."""
@@ -46,6 +50,8 @@ class Optimizer:
 
     def step(self, model: Layer) -> None:
         """Update a model's parameters from the gradients that its `backward` has left."""
+        if not isinstance(model, Layer):
+            raise TypeError(f"step needs the model, not a {type(model).__name__}")
         parameters = trained(model)
         factor = self._clipping(gradient_norm(parameters)) if self.max_grad_norm else 1.0
         self._apply(parameters, self._memory(model), self.lr, factor)
@@ -69,10 +75,8 @@ class Optimizer:
         for slot in self.slots:
             buffers = memory.slots.setdefault(slot, {})
             for name, parameter in model.parameters().items():
-                if name not in buffers:
-                    buffers[name] = Buffer(
-                        backend.namespace(parameter.data).zeros_like(parameter.data)
-                    )
+                if name not in buffers or buffers[name].shape != parameter.shape:
+                    buffers[name] = Buffer(np.zeros(parameter.shape, parameter.data.dtype))
                 buffers[name]._move(backend.device_of(parameter.data), parameter.data.dtype)
         return memory
 
@@ -135,6 +139,8 @@ class Adam(Optimizer):
         max_grad_norm: float | None = None,
     ) -> None:
         super().__init__(lr, max_grad_norm=max_grad_norm)
+        if np.shape(betas) != (2,):
+            raise ValueError(f"betas must be two numbers, not {betas!r}")
         beta1, beta2 = (checked("each of betas", beta, below=1) for beta in betas)
         self.betas = (beta1, beta2)
         self.eps = checked("eps", eps)

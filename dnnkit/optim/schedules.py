@@ -50,7 +50,7 @@ class CosineDecay:
 
 @dataclass(frozen=True)
 class PiecewiseLinear:
-    """Straight lines between points: `PiecewiseLinear([0, 5, 24], [0, 1, 0])` warms up, then cools."""
+    """Straight lines between points: `PiecewiseLinear([0, 5, 24], [0, 1, 0])` rises, then falls."""
 
     epochs: Sequence[float]
     factors: Sequence[float]
