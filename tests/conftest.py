@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 
+from dnnkit import tuning
 from dnnkit.backend import devices
 
 
@@ -21,6 +22,13 @@ def data_root():
 def device(request):
     """Runs a test once on each device."""
     return request.param
+
+
+@pytest.fixture(scope="module")
+def no_races():
+    """Convolutions choose their algorithms by the fixed rule, so that nothing is timed."""
+    with tuning.fixed_rule():
+        yield
 
 
 def pytest_runtest_setup(item):

@@ -44,11 +44,11 @@ def assert_close(actual, expected, tolerance=None, *, name="result", floor=0.0):
     assert error <= tolerance * size, f"{name} is off by {error:.3g} in {size:.3g}"
 
 
-def compare(model, *inputs, through=None, tolerance=None, seed=0):
+def compare(model, *inputs, through=None, tolerance=None, floor=0.0, seed=0):
     """Check output, gradients and buffers against the twin, and that no argument is modified.
 
     `through` is what really runs, if not the model itself: a plan of it, for example. An input
-    gradient that it leaves out (None) is not checked.
+    gradient that it leaves out (None) is not checked. `floor` is as in `assert_close`.
     """
     runner, reference = through or model, twin(model)
     tolerance = TOLERANCE[model.dtype] if tolerance is None else tolerance
@@ -57,7 +57,7 @@ def compare(model, *inputs, through=None, tolerance=None, seed=0):
     y = runner.forward(*inputs)
     expected = reference(*tensors)
     assert y.dtype == inputs[0].dtype
-    assert_close(y, expected, tolerance, name="the output")
+    assert_close(y, expected, tolerance, name="the output", floor=floor)
 
     dy = backend.convert(np.random.default_rng(seed).normal(size=y.shape), y.dtype)
     dy = backend.convert(backend.to_device(dy, backend.device_of(y)), layout=runner.layout)
@@ -78,13 +78,13 @@ def compare(model, *inputs, through=None, tolerance=None, seed=0):
             ours[f"input {i}"], theirs[f"input {i}"] = dx, exact(tensor.grad)
     np.testing.assert_array_equal(exact(dy), upstream, "the gradient was modified")
     # A bias before batch norm has a true gradient of zero, so its rounding needs another yardstick.
-    floor = 0.01 * max(map(np.linalg.norm, theirs.values()), default=0.0)
+    least = max([floor, *(0.01 * np.linalg.norm(gradient) for gradient in theirs.values())])
     for name, gradient in theirs.items():
-        assert_close(ours[name], gradient, tolerance, name=f"the gradient of {name}", floor=floor)
+        assert_close(ours[name], gradient, tolerance, name=f"the gradient of {name}", floor=least)
 
     state = model.state_dict()
     for name, buffer in reference.named_buffers():
-        assert_close(state[name].reshape(buffer.shape), buffer, tolerance, name=name)
+        assert_close(state[name].reshape(buffer.shape), buffer, tolerance, name=name, floor=floor)
     return y
 
 
