@@ -145,7 +145,9 @@ def _transform_filters(problem: ConvProblem, w: Array, ws: Array) -> None:
 
 
 def _transform(problem: ConvProblem, canvas: Array, spectrum: Array) -> None:
-    spectrum[...] = _library_fft(problem, "rfftn", canvas).reshape(spectrum.shape)
+    # Three orthonormal transforms leave the result √size too small. Each operand makes up half.
+    result = _library_fft(problem, "rfftn", canvas).reshape(spectrum.shape)
+    backend.namespace(result).multiply(result, math.prod(_canvas_size(problem)) ** 0.25, spectrum)
 
 
 def _inverse(problem: ConvProblem, spectrum: Array) -> Array:
@@ -154,8 +156,10 @@ def _inverse(problem: ConvProblem, spectrum: Array) -> Array:
 
 
 def _library_fft(problem: ConvProblem, function: str, array: Array) -> Array:
+    """Orthonormal, because with any other scaling NumPy converts float32 to float64 and back."""
     fft, size = backend.namespace(array).fft, _canvas_size(problem)
-    result = getattr(fft, function)(array, s=size, axes=tuple(range(array.ndim))[-len(size) :])
+    axes = tuple(range(array.ndim))[-len(size) :]
+    result = getattr(fft, function)(array, size, axes, norm="ortho")
     if problem.device == "cuda":  # CuPy may drop a cuFFT plan that a graph still points into
         keep_alive(*(node.plan for _, node in fft.config.get_plan_cache()))
     return result

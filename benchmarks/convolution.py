@@ -1,0 +1,71 @@
+"""Each convolution of the course's networks on a GPU: Find's pick, beside cuDNN and implicit GEMM.
+
+    python benchmarks/convolution.py [MODEL ...]
+
+Find chooses as it does for a plan. Then all that finished its race are timed again, in turn, and
+the pick's new time is divided by the best new time.
+"""
+
+import functools
+import statistics
+import sys
+
+from workloads import WORKLOADS
+
+import dnnkit as dk
+from dnnkit import backend
+from dnnkit.backend import devices, random, timing
+from dnnkit.ops.conv import BUILT_IN
+from dnnkit.tuning import Choice
+
+ALGORITHMS = {algorithm.name: algorithm for algorithm in BUILT_IN}
+
+
+def time_again(choice: Choice) -> dict[str, float]:
+    problem = choice.problem
+    arrays = [
+        backend.convert(random.uniform(shape, "cuda", 7) - 0.5, problem.dtype, layout)
+        for shape, layout in problem._operands()[:2]
+    ]
+    times, out = {}, problem._empty_result()
+    for entry in choice.race.ranked:
+        run = functools.partial(ALGORITHMS[entry.name].run, problem, entry.setting, *arrays, out)
+        run()
+        times[entry.name] = timing.median_seconds(run, "cuda", capture=True)
+    return times
+
+
+def main() -> None:
+    print(devices.describe("cuda"))
+    print("| Network | Layer | Direction | Pick | µs | ÷ best | cuDNN µs | Implicit GEMM µs |")
+    print("|---|---|---|---|--:|--:|--:|--:|")
+    summaries = []
+    for work in WORKLOADS["cuda"]:
+        if sys.argv[1:] and work.model not in sys.argv[1:]:
+            continue
+        model = getattr(dk.models, work.model)().to("cuda", work.precision)
+        plan = dk.compile(model, work.shape, training=True, input_gradient=False)
+        timed = functools.cache(lambda problem: time_again(dk.tuning.choose(problem)))
+        regrets, speeds = [], {}
+        for layer, choices in plan.choices.items():
+            for direction, choice in choices.items():
+                times, pick = timed(choice.problem), choice.algorithm.name
+                regrets.append(times[pick] / min(times.values()))
+                rivals = [times.get(name) for name in ("cudnn", "implicit_gemm")]
+                if all(rivals):
+                    speeds.setdefault(direction, []).append(rivals[0] / rivals[1])
+                cells = " | ".join(f"{t * 1e6:.0f}" if t else "" for t in rivals)
+                print(
+                    f"| {work.model} | {layer} | {direction} | {pick} | {times[pick] * 1e6:.0f} "
+                    f"| {regrets[-1]:.2f} | {cells} |"
+                )
+        means = "".join(f"; {d} {statistics.geometric_mean(s):.2f}" for d, s in speeds.items())
+        summaries.append(
+            f"{work.model}: the worst of {len(regrets)} picks takes {max(regrets):.2f} of the best "
+            f"time{means and '. Implicit GEMM, as a share of the speed of cuDNN:' + means[1:]}"
+        )
+    print("", *summaries, sep="\n")
+
+
+if __name__ == "__main__":
+    main()

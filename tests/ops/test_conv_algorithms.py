@@ -1,0 +1,121 @@
+"""Every algorithm, direction, format and layout against PyTorch, on whatever it accepts."""
+
+import dataclasses
+
+import numpy as np
+import pytest
+import torch
+
+from dnnkit import backend, nn
+from dnnkit.backend import devices, memory, workspace
+from dnnkit.backend.dtypes import FLOATS, TOLERANCE
+from dnnkit.backend.layouts import LAYOUTS
+from dnnkit.ops.conv import BUILT_IN, DIRECTIONS, cudnn
+from dnnkit.tuning.race import usable_settings
+
+ALGORITHMS = {algorithm.name: algorithm for algorithm in BUILT_IN}
+GPU_ONLY = ("cudnn", "implicit_gemm", "direct_tiled", "direct_thread")
+NEVER = {("cudnn", "float64"), ("implicit_gemm", "float64"), ("implicit_gemm", "float32")}
+CASES = [
+    pytest.param(name, dtype.name, device, marks=[pytest.mark.gpu] * (device == "cuda"))
+    for name in ALGORITHMS
+    for dtype in FLOATS
+    for device in ("cpu", "cuda")
+    if (device == "cuda" or name not in GPU_ONLY) and (name, dtype.name) not in NEVER
+]
+
+
+def random_layer(rng, wide):
+    """Odd sizes on purpose. `wide` layers span several tiles of the tensor-core kernels."""
+    ndim = rng.choice([1, 2, 2, 2, 2, 3])
+    plain = rng.random() < 0.4  # as Winograd needs
+
+    def draw(low, high, if_plain):
+        return tuple(if_plain if plain else int(n) for n in rng.integers(low, high + 1, ndim))
+
+    groups = 1 if plain else int(rng.choice([1, 1, 2, 3]))
+    channels = rng.choice([3, 8, 13, 72, 136], 2) if wide else rng.integers(1, 8, 2)
+    kernel, stride, dilation = draw(1, 5, 3), draw(1, 3, 1), draw(1, 2, 1)
+    padding = rng.integers(0, 4, (ndim, 2)).tolist()
+    kind = {1: nn.Conv1d, 2: nn.Conv2d, 3: nn.Conv3d}[ndim]
+    layer = kind(*(channels * groups).tolist(), kernel, stride, padding, dilation, groups)
+    size = [span + int(rng.integers(0, 14 // ndim + 1)) for span in layer.window.span]
+    return layer, (int(rng.integers(1, 8)), layer.in_channels, *size)
+
+
+def exact_results(problem, x, w, dy):
+    x, w, dy = (torch.tensor(a.astype(np.float64), requires_grad=True) for a in (x, w, dy))
+    padded = torch.nn.functional.pad(x, [n for pair in reversed(problem.padding) for n in pair])
+    convolve = getattr(torch.nn.functional, f"conv{x.ndim - 2}d")
+    y = convolve(padded, w, None, problem.stride, 0, problem.dilation, problem.groups)
+    y.backward(dy)
+    return dict(zip(DIRECTIONS, (y.detach().numpy(), x.grad.numpy(), w.grad.numpy()), strict=True))
+
+
+@pytest.mark.parametrize(("name", "dtype", "device"), CASES)
+def test_matches_pytorch(name, dtype, device):
+    algorithm, rng = ALGORITHMS[name], np.random.default_rng(list(f"{name}{dtype}".encode()))
+    if name == "cudnn" and (reason := cudnn.why_no_cudnn()):
+        pytest.skip(reason)
+    if name == "implicit_gemm" and devices.capability() < (8, 0):
+        pytest.skip("needs compute capability 8.0")
+    accepted = 0
+    while accepted < (30 if device == "cpu" else 12 if name == "implicit_gemm" else 6):
+        layer, shape = random_layer(rng, wide=name in ("implicit_gemm", "cudnn"))
+        layer.to(device, dtype, LAYOUTS[rng.integers(3)])
+        problems = [layer.problem(shape, direction) for direction in DIRECTIONS]
+        if any(algorithm.refuses(problem) for problem in problems):
+            continue
+        accepted += 1
+        shapes = (shape, problems[0].weight_shape, problems[0].output_shape)
+        x, w, dy = (rng.standard_normal(s).astype(layer.dtype) for s in shapes)
+        exact = exact_results(problems[0], x, w, dy)
+        for problem, operands in zip(problems, [(x, w), (dy, w), (x, dy)], strict=True):
+            settings = algorithm.settings(problem)[:2]
+            if hasattr(algorithm, "chunks"):
+                settings = [min(int(rng.choice([2, 99])), shape[0])]
+            for setting in settings:
+                on_device = [backend.to_device(a.copy(), device) for a in operands]
+                out = problem._empty_result()
+                out.fill(np.nan)
+                result = backend.to_numpy(algorithm.run(problem, setting, *on_device, out))
+                expected = exact[problem.direction]
+                error = np.linalg.norm(result.astype(np.float64) - expected)
+                limit = TOLERANCE[layer.dtype] * (np.linalg.norm(expected) or 1)
+                assert error <= limit, f"{problem}, {layer}, setting {setting}"
+                for before, after in zip(operands, on_device, strict=True):
+                    assert np.array_equal(before, backend.to_numpy(after))
+
+
+@pytest.mark.parametrize("name", ["direct", "im2col", "winograd2", "winograd4", "fft"])
+@pytest.mark.parametrize("direction", DIRECTIONS)
+def test_reported_workspace_is_the_measured_one(name, direction, device):
+    algorithm = ALGORITHMS[name]
+    problem = nn.Conv2d(16, 24, 3, padding=1).to(device).problem((32, 16, 20, 20), direction)
+    a, b, out = (backend.zeros(s, problem.dtype, device) for s, _ in problem._operands())
+    algorithm.run(problem, 32, a, b, out)  # whatever is made once, and kept, is made here
+    workspace.release()
+    measured = memory.peak_bytes(lambda: algorithm.run(problem, 32, a, b, out), device)
+    # The FFT library's own arrays can only be bounded.
+    least = 0.6 if name == "fft" else 0.95
+    assert least <= measured / algorithm.workspace(problem, 32) <= 1.05
+
+
+def test_im2col_shrinks_its_chunks_to_fit_the_limit(device):
+    algorithm = ALGORITHMS["im2col"]
+    problem = nn.Conv2d(8, 8, 3).to(device).problem((64, 8, 16, 16))
+    limit = algorithm.workspace(problem, 64) // 5
+    (images,) = usable_settings(algorithm, dataclasses.replace(problem, workspace_limit=limit))
+    assert 8 <= images <= 12
+    assert algorithm.workspace(problem, images) <= limit
+
+
+def test_refusals_are_in_plain_words():
+    problem = nn.Conv2d(1, 1, 5).problem((1, 1, 9, 9))
+    assert ALGORITHMS["winograd2"].refuses(problem).startswith("needs a 3×3 kernel at stride 1")
+    assert {ALGORITHMS[name].refuses(problem) for name in GPU_ONLY} == {"needs an NVIDIA GPU"}
+
+
+@pytest.mark.parametrize("name", ALGORITHMS)
+def test_every_algorithm_shows_its_source(name):
+    assert type(ALGORITHMS[name]).__name__ in "".join(ALGORITHMS[name].source().values())

@@ -1,0 +1,114 @@
+"""Every kernel compiles with NVRTC, which needs no GPU, for an H100 and for the oldest GPU claimed.
+
+Kernels are templates, so each is given an example of the arrays that it is launched with.
+"""
+
+import ctypes
+import importlib.util
+import re
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import dnnkit
+from dnnkit import backend
+from dnnkit.backend.dtypes import BFLOAT16, FLOAT16, FLOATS
+from dnnkit.backend.kernels import OPTIONS, Kernel
+
+ROOT = Path(dnnkit.__file__).parent
+KERNELS = [
+    (file.name, function)
+    for file in sorted(ROOT.rglob("*.cu"))
+    for function in re.findall(r"^KERNEL (\w+)", file.read_text(encoding="utf-8"), re.MULTILINE)
+]
+CONSTANTS = {
+    **dict.fromkeys(["stride_h", "stride_w", "dilation_h", "dilation_w", "pad_h", "pad_w"], 1),
+    **dict.fromkeys(["spread_h", "spread_w", "groups", "cutout", "float16", "decoupled"], 1),
+    **dict.fromkeys(["pool_h", "pool_w", "lanes", "filters", "pixels", "count", "steps"], 2),
+    **dict.fromkeys(["helpers", "apart", "batch_size", "growth_interval", "rows", "columns"], 4),
+    **dict.fromkeys(["accumulate", "relu", "nesterov", "batch_last"], True),
+    **dict.fromkeys(["momentum", "eps", "smoothing", "decay", "beta1", "beta2"], 0.5),
+    **dict.fromkeys(["max_norm", "smallest_scale"], 0.5),
+    "threads": 128,
+}
+
+
+def examples(dtype):
+    def array(*shape, dtype=dtype, layout="NHWC"):
+        return backend.empty(shape, np.dtype(dtype), "cpu", layout)
+
+    def wide(*shape):
+        return array(*shape, dtype=backend.accumulator(dtype), layout="NCHW")
+
+    x, y, w, matrix = array(2, 8, 6, 6), array(2, 8, 3, 3), array(8, 8, 3, 3), array(8, 8)
+    vector, shares, winners = wide(8), wide(4, 2, 8), array(2, 8, 3, 3, dtype="uint8")
+    labels, table = array(8, dtype="int64"), array(8, 6, dtype="int32")
+    ledger = array(4, 6, dtype="float64")
+    tail = (x, x, vector, vector, vector, vector, y)
+    return {
+        "arrays.cu": {"assign": (x, x), "add": (array(8),) * 3},
+        "batches.cu": {"gather": (winners, labels, table, ledger, vector, x, labels)},
+        "direct_thread.cu": {
+            "forward": (x, w, x),
+            "backward_data": (x, w, x),
+            "backward_weights": (x, x, wide(8, 8, 3, 3)),
+        },
+        "direct_tiled.cu": {
+            "convolve": (x, w[None], x),
+            "backward_weights": (x, x, wide(2, 1, 8, 8, 3, 3)),
+        },
+        "implicit_gemm.cu": {
+            "convolve": (x, w, x),
+            "backward_weights": (x, x, wide(2, 8, 3, 3, 8)),
+        },
+        "small.cu": {
+            "forward": (matrix, wide(8, 8), vector, matrix),
+            "backward": (matrix, matrix, wide(8, 8), matrix, matrix, wide(8, 8), vector),
+        },
+        "cross_entropy.cu": {"cross_entropy": (matrix, labels, vector, vector, vector, matrix)},
+        "maximum.cu": {"forward": (x, winners, y), "backward": (y, winners, x)},
+        "shares.cu": {"add_up": (vector, vector)},
+        "statistics.cu": {
+            "sum_moments": (x, shares),
+            "finish_statistics": (x, shares, *(vector,) * 5),
+        },
+        "tail.cu": {"forward": tail, "backward": (*tail, shares, wide(2, 8), x, x)},
+        "update.cu": {
+            "sum_squares": (vector, vector),
+            "judge": (vector, vector, vector, ledger, vector),
+            "guard": (vector,) * 3,
+            "sgd": (vector,) * 4,
+            "adam": (vector,) * 5,
+        },
+    }
+
+
+@pytest.fixture(scope="module")
+def nvrtc():
+    package = importlib.util.find_spec("nvidia")
+    folders = map(Path, package.submodule_search_locations if package else [])
+    found = [file for folder in folders for file in folder.glob("cu13/lib/libnvrtc*.so.*")]
+    if not found:
+        pytest.skip("needs NVRTC: install the dev extra")
+    libraries = {file.name: ctypes.CDLL(file, ctypes.RTLD_GLOBAL) for file in found}
+    return libraries["libnvrtc.so.13"]
+
+
+@pytest.mark.parametrize(("file", "function"), KERNELS)
+def test_compiles(nvrtc, file, function):
+    kernel = Kernel(next(ROOT.rglob(file)), file, function)
+    builds = list(zip(FLOATS, (90, 75, 90, 75), strict=True))
+    constants = CONSTANTS
+    if file == "implicit_gemm.cu":
+        builds, constants = [(FLOAT16, 90), (BFLOAT16, 80)], CONSTANTS | {"rows": 64, "columns": 64}
+    for dtype, capability in builds:
+        source = kernel.source(examples(dtype)[file][function], constants)
+        options = [option.encode() for option in (*OPTIONS, f"-arch=sm_{capability}")]
+        program, log = ctypes.c_void_p(), ctypes.create_string_buffer(2**20)
+        nvrtc.nvrtcCreateProgram(ctypes.byref(program), source.encode(), None, 0, None, None)
+        status = nvrtc.nvrtcCompileProgram(
+            program, len(options), (ctypes.c_char_p * len(options))(*options)
+        )
+        nvrtc.nvrtcGetProgramLog(program, log)
+        assert status == 0, f"{dtype} for {capability}: {log.value.decode()}"

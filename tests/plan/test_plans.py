@@ -1,0 +1,159 @@
+"""Plans: their stages, what they show, and that they compute what the plain model does."""
+
+import numpy as np
+import pytest
+from random_graphs import DoubledReLU, random_network
+
+import dnnkit as dk
+from dnnkit import backend, nn
+from dnnkit.backend.dtypes import TOLERANCE
+from dnnkit.backend.layouts import LAYOUTS
+
+DIGITS = (4, 1, 28, 28)
+
+
+@pytest.mark.parametrize("seed", range(16))
+def test_compiled_and_plain_training_agree(seed, device):
+    """With a student's layer, a last partial batch, augmentation and evaluation between steps."""
+    rng = np.random.default_rng(seed)
+    data = dk.datasets.from_arrays(
+        rng.integers(0, 256, (29, 3, 12, 8), np.uint8), np.arange(29) % 4
+    )
+    runs = []
+    for where, compiled in ((device, True), ("cpu", False)):
+        trainer = dk.Trainer(
+            random_network(seed, (3, 12, 8), student=seed % 3 == 0),
+            data,
+            dk.optim.SGD(
+                0.02, 0.9, weight_decay=0.01, nesterov=seed % 2, max_grad_norm=seed % 4 or None
+            ),
+            augment=dk.datasets.Augment(crop=2, flip=True, cutout=3),
+            batch_size=9,
+            device=where,
+            precision="float64",
+            deterministic=True,
+            compile=compiled,
+        )
+        assert len(data.train) % 9 > 1
+        outputs = []
+        for steps in (2, 3, 4):
+            trainer.fit(steps=steps, progress=False)
+            outputs.append(trainer.evaluate().outputs)
+        runs.append([trainer.history.loss, *outputs, *trainer.model.state_dict().values()])
+    for compiled, plain in zip(*runs, strict=True):
+        np.testing.assert_allclose(compiled, plain, rtol=1e-9, atol=1e-10, equal_nan=False)
+
+
+@pytest.mark.parametrize("training", [True, False])
+@pytest.mark.parametrize("layout", LAYOUTS)
+@pytest.mark.parametrize("seed", range(3))
+def test_every_layout_verifies(seed, layout, training, device):
+    model = random_network(100 + seed, (3, 12, 8), student=seed == 0).to(device, "float64")
+    plan = dk.compile(model, (5, 3, 12, 8), training=training, layout=layout, deterministic=True)
+    assert plan.verify().worst < 1e-10
+
+
+@pytest.mark.parametrize("precision", ["float32", "float16", "bfloat16"])
+@pytest.mark.parametrize("layout", LAYOUTS)
+@pytest.mark.parametrize("channels", [5, 72])
+def test_a_whole_tail_verifies_in_every_format(channels, layout, precision, device):
+    dk.seed(0)
+    graph = nn.Graph()
+    normed = graph.add(nn.BatchNorm2d(channels), graph.input())
+    summed = graph.add(nn.Add(), normed, graph.input())
+    graph.output(graph.add(nn.MaxPool2d(2), graph.add(nn.ReLU(), summed)))
+    shapes = [(9, channels, 10, 6)] * 2
+    plan = dk.compile(
+        graph, shapes, training=True, device=device, precision=precision, layout=layout
+    )
+    errors = plan.verify().errors
+    if device == "cpu":  # it rounds between the layers, which may tip a window: see `Verification`
+        errors = {name: errors[name] for name in ("output", "0.running_mean", "0.running_var")}
+    assert all(error < TOLERANCE[plan.dtype] for error in errors.values()), errors
+
+
+def test_statistics_survive_a_mean_a_thousand_times_the_spread(device):
+    x = np.random.default_rng(0).normal(1000, 1, (64, 8, 16, 16)).astype(np.float32)
+    norm = nn.BatchNorm2d(8, momentum=1.0)
+    dk.compile(norm, x.shape, training=True, device=device)(backend.to_device(x, device))
+    exact = x.astype(np.float64).var(axis=(0, 2, 3), ddof=1)
+    np.testing.assert_allclose(norm.state_dict()["running_var"], exact, rtol=1e-4)
+
+
+def test_stages_can_be_called_one_at_a_time(device):
+    plan = dk.Plan(dk.models.lenet(), DIGITS, training=True, device=device, deterministic=True)
+    assert len(plan.validate().steps) == 24
+    assert any(step.layers == ("relu1", "pool1") for step in plan.fuse().steps)
+    assert not plan.check_support().choices
+    assert plan.stages_done == ("validate", "fuse", "choose_layouts", "check_support")
+    assert "Stages done" in repr(plan)
+    assert set(plan.build().choices["conv2"]) == {"forward", "backward_data", "backward_weights"}
+    assert (plan.why_not_captured is None) == (device == "cuda")
+    assert "<table" in plan._repr_html_()
+
+
+def test_a_students_layer_is_neither_fused_nor_captured(device):
+    model = nn.Sequential(nn.Conv2d(1, 8, 3), DoubledReLU(), nn.MaxPool2d(2))
+    plan = dk.compile(model, DIGITS, device=device, layout="CHWN", deterministic=True)
+    operations = [step.operation for step in plan.steps]
+    place = operations.index("DoubledReLU()")
+    assert operations[place - 1 : place + 2 : 2] == ["Reorder(CHWN → NCHW)", "Reorder(NCHW → CHWN)"]
+    assert "1: not fused: it is your own code" in repr(plan)
+    assert ("your own code" if device == "cuda" else "need a GPU") in plan.why_not_captured
+
+
+def test_inference_folds_batch_norm_and_follows_the_weights(device):
+    dk.seed(0)
+    model = nn.Sequential(nn.Conv2d(1, 4, 3), nn.BatchNorm2d(4), nn.Flatten(), nn.Linear(2704, 10))
+    plan = dk.compile(model, DIGITS, device=device, deterministic=True)
+    assert not any("BatchNorm" in step.operation for step in plan.steps)
+    x = backend.to_device(np.random.default_rng(0).random(DIGITS, np.float32), device)
+    before = backend.to_numpy(plan(x))
+    trainer = dk.Trainer(model, dk.datasets.mnist_sample(), device=device, deterministic=True)
+    trainer.fit(steps=3, progress=False)
+    after = backend.to_numpy(plan(x))
+    assert abs(after - before).max() > 0.1
+    with dk.tuning.fixed_rule():
+        np.testing.assert_allclose(after, backend.to_numpy(model.eval()(x)), atol=1e-4)
+
+
+def test_frozen_layers_have_no_backward_step():
+    model = dk.models.lenet()
+    model["conv1"].freeze(), model["conv2"].freeze()
+    plan = dk.compile(model, DIGITS, training=True, input_gradient=False, deterministic=True)
+    backward = [step.name for step in plan.steps if step.direction == "backward"]
+    assert backward == ["fc3", "relu4", "fc2", "relu3", "fc1"]
+
+
+def test_verify_and_profile_leave_the_model_alone(device):
+    model = dk.models.cifar_net()
+    plan = dk.compile(model, (4, 3, 32, 32), training=True, device=device, deterministic=True)
+    before = model.state_dict()
+    assert set(plan.verify().errors) >= {f"gradient of {name}" for name in model.parameters()}
+    profile = plan.profile()
+    assert [timing.step for timing in profile.timings] == plan.steps
+    forward = sum(t.flops for t in profile.timings if t.step.direction == "forward")
+    assert forward == model.flops((4, 3, 32, 32))
+    assert all(t.seconds > 0 and t.bytes_per_second > 0 for t in profile.timings)
+    assert all(np.array_equal(before[name], array) for name, array in model.state_dict().items())
+    assert not any(gradient.any() for gradient in model.gradients().values())
+
+
+def test_verify_notices_a_wrong_step(monkeypatch):
+    plan = dk.compile(dk.models.lenet(), DIGITS, training=True, deterministic=True)
+    monkeypatch.setattr(
+        "dnnkit.plan.fused.sum_per_channel", lambda shape, dy: np.full(shape, np.nan)
+    )
+    assert not plan.verify().worst < 1
+
+
+def test_misuse_is_explained():
+    model, x = dk.models.lenet(), np.zeros(DIGITS, np.float32)
+    with pytest.raises(ValueError, match=r"layer conv1 .*expected shape \(N, 1, H, W\)"):
+        dk.compile(model, (4, 3, 28, 28))
+    with pytest.raises(ValueError, match=r"compiled for float32 of shape \(4, 1, 28, 28\)"):
+        dk.compile(model, DIGITS, deterministic=True)(x[:2])
+    with pytest.raises(RuntimeError, match="training=True"):
+        dk.compile(model, DIGITS, deterministic=True).backward(x)
+    with pytest.raises(RuntimeError, match="before its forward"):
+        dk.compile(model, DIGITS, training=True, deterministic=True).backward(x)
