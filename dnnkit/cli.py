@@ -21,7 +21,7 @@ from dnnkit.ops.conv import cudnn
 from dnnkit.training import Trainer
 from dnnkit.training.files import check_destination
 from dnnkit.training.recipes import RECIPES
-from dnnkit.tuning import cache
+from dnnkit.tuning import cache, recording
 from dnnkit.version import __version__
 
 Arguments = argparse.Namespace
@@ -48,7 +48,7 @@ def _parser() -> argparse.ArgumentParser:
     parser.add_argument("--version", action="version", version=f"dnnkit {__version__}")
     commands = parser.add_subparsers(title="commands", metavar="COMMAND")
     parser.set_defaults(run=lambda arguments: parser.print_help())
-    for add in (_add_lab, _add_train, _add_data, _add_doctor):
+    for add in (_add_lab, _add_train, _add_data, _add_doctor, _add_record):
         add(commands)
     return parser
 
@@ -253,3 +253,15 @@ def _version(package: str) -> str | None:
         return importlib.metadata.version(package)
     except importlib.metadata.PackageNotFoundError:
         return None
+
+
+# ---- dnnkit record
+
+
+def _add_record(commands: Any) -> None:
+    recording.add_arguments(_command(commands, record))
+
+
+def record(arguments: Arguments) -> None:
+    """Race the convolution algorithms on this GPU, and keep the results for dw.race."""
+    recording.run(arguments)

@@ -53,6 +53,11 @@ def find(
     problem = layer.problem(input_shape, direction)
     if workspace_limit is not None:
         problem = replace(problem, workspace_limit=workspace.checked_limit(workspace_limit))
+    return race_on(problem, cache=cache)
+
+
+def race_on(problem: ConvProblem, *, cache: bool = True) -> Race:
+    """`find`, for a problem that no layer poses."""
     field = candidates(problem.direction)
     if not cache:
         return run_race(problem, field, only_winner=False)[0]

@@ -1,0 +1,222 @@
+"""Where one number came from.
+
+Every element that a convolution, a pooling or a linear layer computes, going forward or back, is a
+sum of products of two factors. A trace lists those products from the definition, and keeps what
+the layer itself computed beside them, so that the two can be compared.
+"""
+
+import copy
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from dnnkit import backend, tuning
+from dnnkit.backend import Array, Shape
+from dnnkit.nn.conv import Conv, ConvTranspose
+from dnnkit.nn.layer import Layer
+from dnnkit.nn.linear import Linear
+from dnnkit.nn.pooling import AvgPool, MaxPool
+from dnnkit.ops.pool import average, maximum
+from dnnkit.ops.window import Window
+
+TRACEABLE = (Conv, Linear, MaxPool, AvgPool)
+Places = tuple[Any, ...]  # for each axis, a position or an array of them
+
+
+@dataclass(frozen=True)
+class Factor:
+    """One side of every product: `values` are `arrays[name][index]`. Pooling's has no index."""
+
+    name: str
+    index: tuple[np.ndarray, ...]
+    values: np.ndarray
+
+
+@dataclass(frozen=True)
+class Terms:
+    """The products behind one element, in arrays of shape (parts, *window).
+
+    A part is a channel, or for a weight gradient an image. `present` is false where the window
+    meets padding, or falls between two strides; the left factor is zero there.
+    """
+
+    left: Factor
+    right: Factor
+    present: np.ndarray
+    bias: float | None
+    value: float  # what the layer computed
+
+    @property
+    def products(self) -> np.ndarray:
+        return self.left.values.astype(np.float64) * self.right.values
+
+    @property
+    def subtotals(self) -> np.ndarray:
+        return self.products.reshape(len(self.present), -1).sum(axis=1)
+
+    @property
+    def total(self) -> float:
+        return float(self.products.sum()) + (self.bias or 0.0)
+
+    @property
+    def agrees(self) -> bool:
+        """Whether the layer's value is the total, but for rounding."""
+        size = np.abs(self.products).sum() + abs(self.bias or 0.0)
+        return bool(np.isclose(self.total, self.value, 0, 1e-4 * size, equal_nan=True))
+
+
+class Trace:
+    """One forward and backward pass through a copy of a layer, on the CPU.
+
+    `arrays` holds "x", "y", "dy" and "dx", and "w" and "dw" if the layer has weights. Without a
+    `dy`, the loss is ½ Σ y², whose gradient is y. Half formats are traced in float32.
+
+    >>> import numpy as np
+    >>> from dnnkit import nn
+    >>> terms = nn.Trace(nn.Conv2d(3, 8, 5), np.ones((1, 3, 9, 9))).terms("y", (0, 7, 2, 2))
+    >>> terms.products.shape, terms.agrees
+    ((3, 5, 5), True)
+    """
+
+    def __init__(self, layer: Layer, x: Array, dy: Array | None = None) -> None:
+        if not isinstance(layer, TRACEABLE):
+            raise TypeError(
+                f"only convolution, pooling and linear layers are traced, not {layer!r}"
+            )
+        dtype = backend.accumulator(layer.dtype)
+        with backend.lock:
+            own = copy.deepcopy(layer._replica().to("cpu", dtype, "NCHW")).freeze(False)
+        vars(own).update(_needs_dx=True, _pinned={}, algorithm="auto")
+        self._layer = own
+        x = np.array(backend.to_numpy(x), dtype)
+        with tuning.fixed_rule():
+            y = own.forward(x)
+            dy = np.array(y if dy is None else backend.to_numpy(dy), dtype)
+            self.arrays = {"x": x, "y": y, "dy": dy, "dx": own.backward(dy)}
+        if isinstance(own, Linear):  # all leading axes are rows alike
+            self.arrays = {name: a.reshape(-1, a.shape[-1]) for name, a in self.arrays.items()}
+        if isinstance(own, Conv | Linear):
+            self.arrays |= {"w": own.weight.data, "dw": own.weight.grad}
+
+    @property
+    def results(self) -> list[str]:
+        """The arrays whose elements have terms."""
+        return [name for name in ("y", "dx", "dw") if name in self.arrays]
+
+    def terms(self, result: str, index: Shape) -> Terms:
+        """The terms of `arrays[result][index]`."""
+        if result not in self.results:
+            raise ValueError(f"result must be one of {', '.join(self.results)}, not {result!r}")
+        shape = self.arrays[result].shape
+        if len(index) != len(shape) or not all(
+            0 <= i < n for i, n in zip(index, shape, strict=True)
+        ):
+            raise IndexError(f"{result} has shape {shape}, and no element {tuple(index)}")
+        layer = self._layer
+        if isinstance(layer, Linear):
+            left, right, present = self._linear(result, *index)
+        elif isinstance(layer, Conv):
+            left, right, present = self._convolution(layer, result, *index)
+        else:
+            left, right, present = self._pooling(layer, result, *index)
+        biases = getattr(layer, "bias", None) if result == "y" else None
+        bias = None if biases is None else float(biases.data[index[1]])
+        return Terms(left, right, present, bias, float(self.arrays[result][tuple(index)]))
+
+    def _linear(self, result: str, row: int, column: int) -> tuple[Factor, Factor, np.ndarray]:
+        """y = x · Wᵀ,  dx = dy · W,  dW = dyᵀ · x."""
+        out_features, in_features = self.arrays["w"].shape
+        length = {"y": in_features, "dx": out_features, "dw": len(self.arrays["x"])}[result]
+        every, present = np.arange(length)[None], np.ones((1, length), bool)
+        left, right = {
+            "y": (("x", row, every), ("w", column, every)),
+            "dx": (("dy", row, every), ("w", every, column)),
+            "dw": (("x", every, column), ("dy", every, row)),
+        }[result]
+        return self._factor(present, *left), self._factor(present, *right), present
+
+    def _convolution(
+        self, layer: Conv, result: str, first: int, second: int, *place: int
+    ) -> tuple[Factor, Factor, np.ndarray]:
+        """The three sums of ops/conv/problem.py.
+
+        The window slides over the wide side and leaves one number on the narrow side for each
+        stop. A transposed convolution merely has its input on the narrow side.
+        """
+        transposed = isinstance(layer, ConvTranspose)
+        wide, narrow = ("dy", "x") if transposed else ("x", "dy")
+        filters, width = self.arrays["w"].shape[:2]
+        per_group = filters // layer.groups
+
+        def parts(count: int) -> np.ndarray:
+            return np.arange(count).reshape(-1, *[1] * layer.ndim)
+
+        left: Places
+        right: Places
+        if result == "dw":  # one tap, over every image and every stop
+            images, _, *size = self.arrays[narrow].shape
+            stops, channel = _grid(size), first // per_group * width + second
+            read, present = _reads(layer.window, stops, place, self.arrays[wide].shape)
+            left, right = (
+                (wide, parts(images), channel, *read),
+                (narrow, parts(images), first, *stops),
+            )
+        elif (result == "y") != transposed:  # one stop, over its channels and taps
+            taps, channels = _grid(layer.kernel_size), second // per_group * width + parts(width)
+            read, present = _reads(layer.window, place, taps, self.arrays[wide].shape)
+            left, right = (wide, first, channels, *read), ("w", second, parts(width), *taps)
+        else:  # one pixel, over the filters and taps that reached it
+            taps, own = _grid(layer.kernel_size), second // width * per_group + parts(per_group)
+            stops, present = _readers(layer.window, place, taps, self.arrays[narrow].shape)
+            left, right = (narrow, first, own, *stops), ("w", own, second % width, *taps)
+        weights = self._factor(np.True_, *right)
+        present = np.broadcast_to(present, weights.values.shape)
+        return self._factor(present, *left), weights, present
+
+    def _pooling(
+        self, layer: MaxPool | AvgPool, result: str, image: int, channel: int, *place: Any
+    ) -> tuple[Factor, Factor, np.ndarray]:
+        """A tap's factor is its share of its window: 1 for the maximum, or 1 / n in a mean."""
+        x = self.arrays["x"][image : image + 1, channel : channel + 1]
+        window, taps = layer._window_for(x.shape), _grid(layer.kernel_size)
+        if result == "y":
+            read, present = _reads(window, place, taps, x.shape)
+            stops, left = place, self._factor(present, "x", image, channel, *read)
+        else:
+            stops, present = _readers(window, place, taps, self.arrays["y"].shape)
+            left = self._factor(present, "dy", image, channel, *stops)
+        if isinstance(layer, MaxPool):
+            winners = maximum.forward(window, x, "NCHW")[1][0, 0, *stops]
+            name, share = "won", winners == np.ravel_multi_index(taps, layer.kernel_size)
+        else:
+            counted = layer.window.padding if layer.count_include_pad else ((0, 0),) * layer.ndim
+            name, share = "share", 1 / average.counts(window, x.shape[2:], counted, x)[*stops]
+        return left, Factor(name, (), np.where(present, share, 0.0)), present
+
+    def _factor(self, present: np.ndarray | np.bool_, name: str, *index: object) -> Factor:
+        *spread, present = np.broadcast_arrays(*map(np.asarray, index), present)
+        return Factor(name, tuple(spread), np.where(present, self.arrays[name][*spread], 0))
+
+
+def _grid(size: Shape | list[int]) -> Places:
+    """Every place in a block of this size, with an axis for the parts in front."""
+    return tuple(np.indices(size)[:, None])
+
+
+def _reads(window: Window, stops: Places, taps: Places, shape: Shape) -> tuple[Places, np.ndarray]:
+    """Where these taps read at these stops, and whether that is inside an array of this shape."""
+    axes = zip(stops, taps, window.stride, window.dilation, window.padding, strict=True)
+    return _inside([p * s + t * d - before for p, t, s, d, (before, _) in axes], shape)
+
+
+def _readers(window: Window, place: Shape, taps: Places, shape: Shape) -> tuple[Places, np.ndarray]:
+    """The stop at which each tap reads this place, and whether the window ever makes that stop."""
+    axes = zip(place, taps, window.stride, window.dilation, window.padding, strict=True)
+    steps = [np.divmod(i + before - t * d, s) for i, t, s, d, (before, _) in axes]
+    return _inside([np.where(remainder, -1, stop) for stop, remainder in steps], shape)
+
+
+def _inside(places: list[Array], shape: Shape) -> tuple[Places, Array]:
+    within = tuple(np.clip(p, 0, n - 1) for p, n in zip(places, shape[2:], strict=True))
+    return within, np.equal(within, places).all(axis=0)
