@@ -1,0 +1,104 @@
+"""A convolution small enough to do by hand, with all its working shown."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from dnnkit import backend
+from dnnkit.ops.conv import ConvProblem, Direct
+from dnnkit.ops.conv.problem import flipped_weights, flipped_window
+from dnnkit.ops.window import Window
+
+_WEIGHTS = (1, 2, -1, 3, -2, 1, 2, -3, -1, 2, 1)  # no symmetry, so that a turned kernel shows
+
+
+@dataclass(frozen=True, eq=False)
+class WorkedExample:
+    """One square channel of whole numbers. The window slides over `x`, with a stop for each of `y`.
+
+    `columns` has a row for each tap and a column for each stop. `pixels` is false where `x` holds
+    a zero that was only put in between.
+    """
+
+    window: Window
+    x: np.ndarray
+    w: np.ndarray
+    y: np.ndarray
+    columns: np.ndarray
+    pixels: np.ndarray
+
+    @classmethod
+    def of(
+        cls, size: int, kernel: int, stride: int, padding: int, dilation: int
+    ) -> "WorkedExample":
+        """The pixels count up from 1, so that each can be followed into the columns."""
+        window = Window((kernel,) * 2, (stride,) * 2, (dilation,) * 2, ((padding, padding),) * 2)
+        if window.span[0] > size + 2 * padding:
+            raise ValueError(
+                f"the kernel spans {window.span[0]} pixels, but the padded input has only "
+                f"{size + 2 * padding}; add padding, or take a smaller kernel or dilation"
+            )
+        w = np.resize(np.array(_WEIGHTS, float), (kernel, kernel))
+        return cls._convolving(window, _counting(size), w, np.ones((size, size), bool))
+
+    @classmethod
+    def _convolving(
+        cls, window: Window, x: np.ndarray, w: np.ndarray, pixels: np.ndarray
+    ) -> "WorkedExample":
+        y = _run("forward", window, len(x), x, w)
+        return cls(window, x, w, y, _windows(window, _pad(window, x), len(y)), pixels)
+
+    def transposed(self) -> "WorkedExample":
+        """The other way: now `y` counts up, `columns` are its stamps, and `x` is their sum."""
+        y = _counting(len(self.y))
+        x = _run("backward_data", self.window, len(self.x), y, self.w)
+        return replace(
+            self, x=x, y=y, columns=backend.matmul(self.w.reshape(-1, 1), y.reshape(1, -1))
+        )
+
+    def spread(self) -> "WorkedExample":
+        """The convolution at stride 1 whose `y` is the transposed convolution's `x`."""
+        stride, y = self.window.stride[0], _counting(len(self.y))
+        x = np.zeros([(len(y) - 1) * stride + 1] * 2)
+        x[::stride, ::stride] = y
+        window = flipped_window(self.window)
+        padding = tuple((before, after + self.remainder) for before, after in window.padding)
+        turned = flipped_weights(self.w[None, None])[0, 0]
+        return self._convolving(replace(window, padding=padding), x, turned, x != 0)
+
+    @property
+    def remainder(self) -> int:
+        """The rows after the last window, too few for another stride: the `output_padding`."""
+        return (len(self.padded) - self.window.span[0]) % self.window.stride[0]
+
+    @property
+    def padded(self) -> np.ndarray:
+        return _pad(self.window, self.x)
+
+    @property
+    def real(self) -> np.ndarray:
+        """Which cells of `padded` are true pixels."""
+        return _pad(self.window, self.pixels.astype(float)) != 0
+
+    @property
+    def reads(self) -> np.ndarray:
+        """For each number in `columns`, its flat position in `padded`."""
+        positions = np.arange(self.padded.size).reshape(self.padded.shape)
+        return _windows(self.window, positions, len(self.y))
+
+
+def _counting(size: int) -> np.ndarray:
+    return np.arange(1.0, size * size + 1).reshape(size, size)
+
+
+def _pad(window: Window, x: np.ndarray) -> np.ndarray:
+    return window.pad(x[None, None], np.empty((1, 1, *window.padded_size(x.shape))))[0, 0]
+
+
+def _windows(window: Window, padded: np.ndarray, stops: int) -> np.ndarray:
+    return window.slide(padded[None, None], (stops, stops)).reshape(-1, stops * stops)
+
+
+def _run(direction: str, window: Window, size: int, a: np.ndarray, w: np.ndarray) -> np.ndarray:
+    problem = ConvProblem(direction, (1, 1, size, size), 1, window, 1, w.dtype, "NCHW", "cpu", 0)
+    return Direct().run(problem, 1, a[None, None], w[None, None])[0, 0]
