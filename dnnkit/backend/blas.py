@@ -27,12 +27,14 @@ def matmul(a: Array, b: Array, out: Array | None = None) -> Array:
 
     Half operands are summed in float32, which is also the result's format unless `out` has another.
     """
-    if not (2 <= a.ndim <= 3 and 2 <= b.ndim <= 3) or a.shape[-1] != b.shape[-2]:
+    if min(a.ndim, b.ndim) < 2 or a.shape[-1] != b.shape[-2]:
         raise ValueError(f"cannot multiply matrices of shapes {a.shape} and {b.shape}")
     if device_of(a) == "cpu":
         with np.errstate(over="ignore", invalid="ignore"):
             return np.matmul(widen(a), widen(b), out=out)
 
+    if max(a.ndim, b.ndim) > 3:
+        raise ValueError(f"on a GPU a stack has only one axis, unlike {a.shape} or {b.shape}")
     if a.dtype != b.dtype or (a.dtype == BFLOAT16 and capability() < (8, 0)):
         common = np.promote_types(accumulator(a.dtype), accumulator(b.dtype))
         a, b = convert(a, common), convert(b, common)

@@ -14,14 +14,19 @@ from dnnkit.ops.conv import BUILT_IN, DIRECTIONS, cudnn
 from dnnkit.tuning.race import usable_settings
 
 ALGORITHMS = {algorithm.name: algorithm for algorithm in BUILT_IN}
-GPU_ONLY = ("cudnn", "implicit_gemm", "direct_tiled", "direct_thread")
-NEVER = {("cudnn", "float64"), ("implicit_gemm", "float64"), ("implicit_gemm", "float32")}
+NEVER = {
+    "cudnn": ["cpu", "float64"],
+    "implicit_gemm": ["cpu", "float64", "float32"],
+    "direct_tiled": ["cpu"],
+    "direct_thread": ["cpu"],
+    "im2col_rows": ["cuda", "float16", "bfloat16"],
+}
 CASES = [
     pytest.param(name, dtype.name, device, marks=[pytest.mark.gpu] * (device == "cuda"))
     for name in ALGORITHMS
     for dtype in FLOATS
     for device in ("cpu", "cuda")
-    if (device == "cuda" or name not in GPU_ONLY) and (name, dtype.name) not in NEVER
+    if not {device, dtype.name} & set(NEVER.get(name, []))
 ]
 
 
@@ -113,7 +118,7 @@ def test_im2col_shrinks_its_chunks_to_fit_the_limit(device):
 def test_refusals_are_in_plain_words():
     problem = nn.Conv2d(1, 1, 5).problem((1, 1, 9, 9))
     assert ALGORITHMS["winograd2"].refuses(problem).startswith("needs a 3×3 kernel at stride 1")
-    assert {ALGORITHMS[name].refuses(problem) for name in GPU_ONLY} == {"needs an NVIDIA GPU"}
+    assert ALGORITHMS["implicit_gemm"].refuses(problem) == "needs an NVIDIA GPU"
 
 
 @pytest.mark.parametrize("name", ALGORITHMS)

@@ -9,6 +9,7 @@ from dnnkit.ops.conv.direct import Direct
 from dnnkit.ops.conv.direct_cuda import DirectThread, DirectTiled
 from dnnkit.ops.conv.fft import Fft
 from dnnkit.ops.conv.im2col import Im2col
+from dnnkit.ops.conv.im2col_rows import Im2colRows
 from dnnkit.ops.conv.implicit_gemm import ImplicitGemm
 from dnnkit.ops.conv.problem import DIRECTIONS, ConvProblem
 from dnnkit.ops.conv.winograd import Winograd
@@ -18,6 +19,7 @@ BUILT_IN: tuple[Algorithm, ...] = (
     Cudnn(),
     ImplicitGemm(),
     Im2col(),
+    Im2colRows(),
     DirectTiled(),
     Winograd(4),
     Winograd(2),
