@@ -115,9 +115,10 @@ def _choose_by_clock(problem: ConvProblem, field: tuple[Algorithm, ...]) -> Choi
 
 @functools.lru_cache(maxsize=4096)
 def _choose_by_rule(problem: ConvProblem, field: tuple[Algorithm, ...]) -> Choice:
-    """Tensor cores if possible; else the tiled kernel for few channels; else im2col."""
+    """Tensor cores if possible; else an algorithm made for few channels; else im2col."""
     narrow = problem.out_channels * math.prod(problem.weight_shape[1:]) <= 4096
-    preferred = ["implicit_gemm", *["direct_tiled"] * narrow, "im2col", "direct_thread", "direct"]
+    specialists = ["implicit_gemm", *["direct_tiled", "im2col_rows"] * narrow]
+    preferred = [*specialists, "im2col", "direct_thread", "direct"]
     by_name = {algorithm.name: algorithm for algorithm in field}
     rejected = {}
     for algorithm in field if len(field) == 1 else [by_name[name] for name in preferred]:
