@@ -16,6 +16,7 @@ import numpy as np
 
 from dnnkit import optim
 from dnnkit.datasets import Augment
+from dnnkit.nn.arguments import whole
 from dnnkit.optim.scaling import LossScale
 from dnnkit.optim.update import RECORD
 from dnnkit.training import state
@@ -76,7 +77,7 @@ def _task(trainer: "Trainer") -> dict[str, Any]:
         "layers": {name: type(layer).__name__ for name, layer in trainer.model.named_layers()},
         "data": trainer.data.name,
         "images": list(train.images.shape),
-        "labels_crc32": zlib.crc32(train.labels.astype("<i8")),
+        "labels_crc32": zlib.crc32(train.labels.astype("<i8").data),
         "loss": type(trainer.loss).__name__,
         "label_smoothing": getattr(trainer.loss, "label_smoothing", 0.0),
         "target": trainer._objective.target,
@@ -181,6 +182,7 @@ def _check_task(then: dict[str, Any], now: dict[str, Any]) -> None:
 
 def _state(run: dict[str, Any], arrays: Arrays, trainer: "Trainer", settings: bool) -> State:
     chosen = {name: run["settings"][name] for name in state.SETTINGS}
+    chosen["seed"] = whole("seed", chosen["seed"], 0)
     chosen["augment"] = chosen["augment"] and Augment(**chosen["augment"])
     chosen["schedule"] = _schedule(chosen["schedule"], trainer) if settings else None
     if not settings and chosen["batch_size"] != trainer.batch_size:
@@ -205,7 +207,9 @@ def _state(run: dict[str, Any], arrays: Arrays, trainer: "Trainer", settings: bo
 
 def _optimizer(saved: dict[str, Any], trainer: "Trainer", settings: bool) -> optim.Optimizer:
     name, kind = saved["name"], type(trainer.optimizer)
-    values = {n: tuple(v) if isinstance(v, list) else v for n, v in saved["settings"].items()}
+    values: dict[str, Any] = {
+        n: tuple(v) if isinstance(v, list) else v for n, v in saved["settings"].items()
+    }
     if not saved["own"]:
         return _OPTIMIZERS[name](**values)
     if kind.__name__ != name or kind in _OPTIMIZERS.values():
