@@ -6,6 +6,7 @@ from dnnkit.backend.workspace import workspace_limit
 from dnnkit.plan import Plan, compile
 from dnnkit.training import Trainer
 from dnnkit.training.recipes import RECIPES as recipes
+from dnnkit.training.sweep import sweep
 from dnnkit.training.weights import load_weights, save_weights
 from dnnkit.tuning import algorithm, algorithms, find, remove_algorithm
 from dnnkit.version import __version__
@@ -28,5 +29,6 @@ __all__ = [
     "remove_algorithm",
     "save_weights",
     "seed",
+    "sweep",
     "workspace_limit",
 ]

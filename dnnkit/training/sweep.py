@@ -1,0 +1,200 @@
+"""Many runs at once: every combination of some settings, on local processes or on a cluster."""
+
+import inspect
+import itertools
+import os
+import pickle
+import sys
+import time
+import warnings
+from collections import deque
+from collections.abc import Callable, Generator, Iterable, Mapping
+from concurrent.futures import (
+    FIRST_COMPLETED,
+    BrokenExecutor,
+    CancelledError,
+    Executor,
+    Future,
+    wait,
+)
+from dataclasses import replace
+from typing import Any
+
+from tqdm import tqdm
+
+from dnnkit import backend, nn
+from dnnkit.backend import devices, random
+from dnnkit.datasets import Dataset
+from dnnkit.nn.arguments import whole
+from dnnkit.training.sweep_results import Sweep, Trial
+from dnnkit.training.trainer import Trainer
+
+_NAMES = {*inspect.signature(Trainer).parameters, "lr", "epochs", "steps"}
+_THREAD_LIMITS = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS")
+
+
+def sweep(
+    model: Callable[[], nn.Layer] | nn.Layer,
+    data: Dataset | Callable[[], Dataset],
+    grid: Mapping[str, Iterable[Any]],
+    *,
+    executor: Executor | None = None,
+    workers: int | None = None,
+    progress: bool = True,
+    **settings: Any,
+) -> Sweep:
+    """Train once for each combination in `grid`. A failure or an interrupt keeps the finished runs.
+
+    >>> import dnnkit as dk
+    >>> grid = {"lr": [0.01, 0.1]}
+    >>> result = dk.sweep(dk.models.mlp, dk.datasets.mnist_sample, grid, steps=9, progress=False)
+    >>> result.best.settings
+    {'lr': 0.1}
+
+    Args:
+        model: a function that makes one, which is called after `dk.seed(seed)`; or a model, of
+            which each run trains a copy.
+        data: a data set, which is sent to the workers; or a function with which they load it.
+        grid: values to try for any of `Trainer`'s arguments, and for `lr`, `epochs` and `steps`.
+        executor: where to run, such as a Dask client's `get_executor()`. By default each run has
+            a local process of its own.
+        workers: how many local processes run at once; by default one a core, and one on a GPU.
+        settings: under the same names as the grid's, for all runs. `deterministic` is on.
+    """
+    import cloudpickle  # unlike pickle, it can send what a notebook has defined
+
+    points = _points(grid, settings)
+    shared = cloudpickle.dumps({"model": model, "data": data, "deterministic": True, **settings})
+    jobs = [(shared, cloudpickle.dumps(point)) for point in points]
+    if executor is not None and workers is not None:
+        raise ValueError("workers counts local processes; an executor has its own")
+    if executor is None:
+        wanted = [(settings | point).get("device", "auto") for point in points]
+        executor = _LocalProcesses(workers, "cuda" in map(devices.resolve, wanted))
+
+    trials = [Trial(point, error="interrupted") for point in points]
+    bar = tqdm(desc="sweep", total=len(jobs), unit="run", file=sys.stdout, disable=not progress)
+    outcomes = _outcomes(executor, jobs)
+    try:
+        for index, trial in outcomes:
+            trials[index] = replace(trial, settings=points[index])
+            bar.update()
+    except KeyboardInterrupt:
+        outcomes.close()
+    finally:
+        bar.close()
+    if errors := [trial.error for trial in trials if trial.error]:
+        warnings.warn(
+            f"{len(errors)} of {len(trials)} runs did not finish: {errors[0]}", stacklevel=2
+        )
+    return Sweep(trials)
+
+
+def _points(grid: Mapping[str, Iterable[Any]], settings: dict[str, Any]) -> list[dict[str, Any]]:
+    if unknown := sorted({*grid, *settings} - _NAMES):
+        raise ValueError(f"{unknown[0]!r} is not a setting; there are {', '.join(sorted(_NAMES))}")
+    if both := sorted(grid.keys() & settings.keys()):
+        raise ValueError(f"{both[0]} is both in the grid and fixed for all runs")
+    axes = []
+    for name, values in grid.items():
+        axes.append(list(values) if isinstance(values, Iterable) else [])
+        if isinstance(values, str) or not axes[-1]:
+            raise ValueError(f"grid[{name!r}] must be a list of values to try, not {values!r}")
+    return [dict(zip(grid, values, strict=True)) for values in itertools.product(*axes)]
+
+
+def _outcomes(
+    executor: Executor, jobs: list[tuple[bytes, bytes]]
+) -> Generator[tuple[int, Trial], None, None]:
+    """Each job's index and trial, as it ends. One whose worker was killed is tried once more."""
+    at_once = executor.workers if isinstance(executor, _LocalProcesses) else len(jobs)
+    waiting, retried = deque(range(len(jobs))), set()
+    running: dict[Future[Trial], int] = {}
+    try:
+        while waiting or running:
+            while waiting and len(running) < at_once:
+                index = waiting.popleft()
+                running[_submit(executor, jobs[index])] = index
+            for future in wait(running, return_when=FIRST_COMPLETED).done:
+                index = running.pop(future)
+                error = (
+                    CancelledError("by the executor") if future.cancelled() else future.exception()
+                )
+                if isinstance(error, BrokenExecutor) and index not in retried:
+                    retried.add(index)
+                    waiting.append(index)
+                else:
+                    yield index, Trial({}, error=_describe(error)) if error else future.result()
+    finally:
+        for future in running:
+            future.cancel()
+        if isinstance(executor, _LocalProcesses):
+            executor.shutdown()
+
+
+def _submit(executor: Executor, job: tuple[bytes, bytes]) -> Future[Trial]:
+    try:
+        return executor.submit(_train, *job)
+    except BrokenExecutor as error:  # a standard process pool takes no more work after a death
+        failed: Future[Trial] = Future()
+        failed.set_exception(error)
+        return failed
+
+
+def _describe(error: BaseException) -> str:
+    if isinstance(error, BrokenExecutor):
+        return "its worker was killed, perhaps for want of memory"
+    return f"{type(error).__name__}: {error}"
+
+
+def _train(shared: bytes, point: bytes) -> Trial:
+    """One run, in a worker."""
+    settings = pickle.loads(shared) | pickle.loads(point)
+    model, data, lr = settings.pop("model"), settings.pop("data"), settings.pop("lr", None)
+    epochs, steps = settings.pop("epochs", None), settings.pop("steps", None)
+    with backend.lock:  # a worker's threads share the generator of initial weights
+        random.seed(settings.get("seed", 0))
+        model = model if isinstance(model, nn.Layer) else model()
+    trainer = Trainer(model, data() if callable(data) else data, **settings)
+    if lr is not None:
+        trainer.optimizer.lr = lr
+
+    began = time.perf_counter()
+    try:
+        trainer.fit(epochs, steps=steps, evaluate=True, progress=False)
+        result = trainer.evaluate()
+    except FloatingPointError:  # how it got there is worth seeing
+        return Trial({}, trainer.history.copy(), error=f"diverged at step {trainer.step + 1:,}")
+    finally:
+        trainer.release()
+    seconds = time.perf_counter() - began
+    return Trial(
+        {}, trainer.history.copy(), result.loss, result.accuracy, seconds, model.state_dict()
+    )
+
+
+class _LocalProcesses(Executor):
+    """A new process for each run, so that one's death harms no other and its memory comes back."""
+
+    def __init__(self, workers: int | None, on_gpu: bool) -> None:
+        import loky  # unlike multiprocessing, it does not run the user's script again
+
+        # On a shared server, the processes divide the student's allowance of threads.
+        limits = [os.environ.get(name, "") for name in _THREAD_LIMITS]
+        threads = min([loky.cpu_count(), *(int(n) for n in limits if n.isdigit() and int(n))])
+        self.workers = (1 if on_gpu else threads) if workers is None else whole("workers", workers)
+        share = dict.fromkeys(_THREAD_LIMITS, str(max(1, threads // self.workers)))
+        self.new_pool = lambda: loky.ProcessPoolExecutor(1, env=share)
+        self.pools: dict[Future[Any], Any] = {}
+
+    def submit(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Future[Any]:
+        for finished in [future for future in self.pools if future.done()]:
+            self.pools.pop(finished).shutdown()
+        pool = self.new_pool()
+        future = pool.submit(function, *args, **kwargs)
+        self.pools[future] = pool
+        return future
+
+    def shutdown(self, wait: bool = True, *, cancel_futures: bool = False) -> None:
+        for future, pool in self.pools.items():
+            pool.shutdown(wait, kill_workers=future.cancelled() or not future.done())

@@ -1,0 +1,171 @@
+"""Sweeps: the same results wherever they run, and failures that cost one run at most."""
+
+import base64
+import functools
+import io
+import os
+import re
+import signal
+import subprocess
+import sys
+from concurrent.futures import Executor, Future, ProcessPoolExecutor, ThreadPoolExecutor
+from multiprocessing import get_context
+
+import numpy as np
+import pytest
+from PIL import Image
+
+import dnnkit as dk
+from dnnkit import nn
+
+DIGITS = dk.datasets.mnist_sample()
+FEW = dk.datasets.from_arrays(DIGITS.train.images[:250], DIGITS.train.labels[:250])
+GRID = {"lr": [0.01, 0.05], "seed": [0, 1]}
+SMALL = functools.partial(dk.models.mlp, hidden=[16])
+
+
+def sweep(grid=GRID, model=dk.models.lenet, **options):
+    fixed = {"batch_size": 50, "epochs": 2, "device": "cpu", "progress": False}
+    return dk.sweep(model, FEW, grid, **fixed | options)
+
+
+def here(grid, **options):
+    with ThreadPoolExecutor(2) as threads:
+        return sweep(grid, SMALL, executor=threads, **options)
+
+
+def fatal(marker=None):
+    """A schedule that kills its worker in the second epoch: always, or until `marker` exists."""
+
+    def schedule(epoch):
+        if epoch >= 1 and not (marker and marker.exists()):
+            if marker:
+                marker.touch()
+            os.kill(os.getpid(), signal.SIGKILL)
+        return 1.0
+
+    return schedule
+
+
+def assert_same_as_plain_trainers(result, device="cpu"):
+    assert [tuple(t.settings.values()) for t in result] == [
+        (r, s) for r in GRID["lr"] for s in (0, 1)
+    ]
+    for trial in result:
+        lr, seed = trial.settings.values()
+        dk.seed(seed)
+        settings = {"batch_size": 50, "seed": seed, "device": device, "deterministic": True}
+        trainer = dk.Trainer(dk.models.lenet(), FEW, dk.optim.SGD(lr, 0.9), **settings)
+        np.testing.assert_array_equal(trial.history.loss, trainer.fit(2, progress=False).loss)
+        np.testing.assert_equal(trial.weights, trainer.model.state_dict())
+        assert (trial.accuracy, trial.error) == (trainer.evaluate().accuracy, None)
+
+
+def test_local_processes_give_exact_results_though_one_is_killed(device, tmp_path):
+    result = sweep(schedule=fatal(tmp_path / "killed"), device=device, workers=2)
+    assert (tmp_path / "killed").exists()
+    assert_same_as_plain_trainers(result, device)
+
+
+@pytest.mark.filterwarnings("ignore")  # Dask remarks on the death in several ways
+def test_a_dask_cluster_gives_the_same_though_a_worker_is_killed(tmp_path):
+    distributed = pytest.importorskip("distributed", reason="needs Dask, from the test extra")
+    options = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "local_directory": tmp_path}
+    with (
+        distributed.LocalCluster(n_workers=2, threads_per_worker=1, **options) as cluster,
+        distributed.Client(cluster) as client,
+    ):
+        result = sweep(schedule=fatal(tmp_path / "killed"), executor=client.get_executor())
+    assert (tmp_path / "killed").exists()
+    assert_same_as_plain_trainers(result)
+
+
+def test_a_run_that_always_dies_costs_only_itself():
+    with pytest.warns(UserWarning, match="1 of 2 runs did not finish: its worker was killed"):
+        dead, alive = sweep({"schedule": [fatal(), None]}, SMALL, workers=2)
+    assert (dead.weights, alive.error, len(alive.history)) == (None, None, 8)
+
+
+def test_a_broken_standard_pool_keeps_what_had_finished():
+    pool = ProcessPoolExecutor(1, get_context("spawn"))
+    with pool, pytest.warns(UserWarning, match="2 of 3 runs"):
+        result = sweep({"schedule": [None, fatal(), None]}, SMALL, executor=pool)
+    assert result.best is result.trials[0]
+
+
+def test_errors_and_divergence_are_reported_beside_the_finished_runs():
+    with pytest.warns(UserWarning, match="2 of 3 runs"):
+        result = here({"lr": [0.05, 1e30, -1]})
+    good, diverged, refused = result
+    assert result.best is good
+    assert diverged.error == f"diverged at step {len(diverged.history) + 1}"
+    assert "lr must be a number" in refused.error
+    assert refused.error in repr(result)
+    source = re.search(r'base64,(.*?)"', result._repr_html_())[1]
+    assert Image.open(io.BytesIO(base64.b64decode(source))).width > 1000
+    training, test = result.plot().axes
+    np.testing.assert_array_equal(training.lines[0].get_ydata(), good.history.loss)
+    assert test.lines[0].get_xydata()[-1].tolist() == [8, good.accuracy]
+
+
+def test_an_interrupt_keeps_the_finished_runs(monkeypatch):
+    class FirstOnly(Executor):
+        def submit(self, function, *job):
+            futures.append(Future())
+            if len(futures) == 1:
+                futures[0].set_result(function(*job))
+            return futures[-1]
+
+    def wait(running, **options):
+        if futures[0] not in running:
+            raise KeyboardInterrupt
+        return real_wait(running, **options)
+
+    module = sys.modules["dnnkit.training.sweep"]
+    futures, real_wait = [], module.wait
+    monkeypatch.setattr(module, "wait", wait)
+    with pytest.warns(UserWarning, match="interrupted"):
+        result = sweep({"seed": [0, 1]}, SMALL, executor=FirstOnly())
+    assert [trial.error for trial in result] == [None, "interrupted"]
+    assert futures[1].cancelled()
+
+
+def test_a_given_model_is_copied_and_names_stay_text():
+    model = nn.Sequential(nn.Flatten(), nn.Linear(784, 10))
+    before = model.state_dict()
+    odd = dk.datasets.from_arrays(FEW.train.images, FEW.train.labels, name=r"<b>$\oops$")
+    result = here({"model": [model, SMALL], "data": [odd]})
+    np.testing.assert_equal(model.state_dict(), before)
+    assert result.trials[0].weights.keys() == before.keys()
+    assert "&lt;b&gt;$" in result._repr_html_()
+
+
+def test_a_script_needs_no_guard_and_keeps_to_its_threads(tmp_path):
+    (tmp_path / "script.py").write_text(
+        "import os\nimport dnnkit as dk\n"
+        "class Mine(dk.nn.ReLU): pass\n"
+        "def model():\n"
+        "    assert os.environ['OPENBLAS_NUM_THREADS'] == '1'\n"
+        "    return dk.models.mlp(activation=Mine)\n"
+        "print(dk.sweep(model, dk.datasets.mnist_sample, {'seed': [0]}, steps=2, device='cpu'))\n"
+    )
+    limits = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "4"}
+    command = [sys.executable, tmp_path / "script.py"]
+    printed = subprocess.check_output(command, env=os.environ | limits, text=True)
+    assert "1/1" in printed
+    assert "1 of 1 runs finished" in printed
+
+
+@pytest.mark.parametrize(
+    ("grid", "message"),
+    [
+        ({"rate": [1]}, "'rate' is not a setting"),
+        ({"lr": 0.1}, "must be a list"),
+        ({"lr": []}, "must be a list"),
+        ({"precision": "float16"}, "must be a list"),
+        ({"epochs": [1]}, "both in the grid and fixed"),
+    ],
+)
+def test_a_bad_grid_is_refused_at_once(grid, message):
+    with pytest.raises(ValueError, match=message):
+        sweep(grid)
