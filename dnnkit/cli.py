@@ -2,7 +2,6 @@
 
 import argparse
 import importlib.metadata
-import importlib.util
 import platform
 import sys
 import time
@@ -77,7 +76,7 @@ def lab(arguments: Arguments) -> None:
     print(f"Lessons in {first.parent}: {new} new, {len(copies) - new} left as they were.")
     if arguments.copy_only:
         return
-    if not importlib.util.find_spec("jupyterlab"):
+    if not _version("jupyterlab"):
         raise RuntimeError(f"JupyterLab is {_LAB_MISSING}")
     from jupyterlab.labapp import LabApp
 
