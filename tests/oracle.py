@@ -59,7 +59,8 @@ def compare(model, *inputs, through=None, tolerance=None, floor=0.0, seed=0):
     assert y.dtype == inputs[0].dtype
     assert_close(y, expected, tolerance, name="the output", floor=floor)
 
-    dy = backend.convert(np.random.default_rng(seed).normal(size=y.shape), y.dtype)
+    (rng,) = np.random.default_rng(seed).spawn(1)  # unrelated to inputs made with the same seed
+    dy = backend.convert(rng.normal(size=y.shape), y.dtype)
     dy = backend.convert(backend.to_device(dy, backend.device_of(y)), layout=runner.layout)
     upstream = exact(dy)
     dxs = runner.backward(dy)

@@ -180,7 +180,7 @@ class Graph(Layer):
         """Call a layer's method; if the library refuses, say where in the model that was."""
         try:
             return method(*arguments)
-        except (ValueError, TypeError) as error:
+        except Exception as error:
             if type(error) not in (ValueError, TypeError) or not is_built_in(type(node.layer)):
                 error.add_note(f"in layer {node.name}, {node.layer._title()}")
                 raise

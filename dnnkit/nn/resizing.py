@@ -72,7 +72,10 @@ class Upsample(Resize):
     def _steps(self, old: Shape, new: Shape) -> list[float]:
         if self.scale_factor is None:
             return super()._steps(old, new)
-        return [1 / factor for factor in self._factors(len(old))]
+        # As in PyTorch, a factor that comes to a plain copy or doubling is taken for exactly that.
+        plain = (1, 2) if self.mode == "nearest" else (1,)
+        axes = zip(old, new, self._factors(len(old)), strict=True)
+        return [a / b if b / a in plain else 1 / factor for a, b, factor in axes]
 
     def output_shape(self, *input_shapes: Shape) -> Shape:
         shape = self._only(input_shapes)
