@@ -53,6 +53,9 @@ class Foreign(nn.Layer):
     def flops(self, *input_shapes: Shape) -> int:
         return math.prod(self.shape)
 
+    def _forget(self) -> None:
+        """What the layer saved is its author's to look at."""
+
     def _checked(self, result: Any, shape: Shape, method: str) -> Array:
         if getattr(result, "shape", None) != shape:
             came = f"shape {result.shape}" if hasattr(result, "shape") else type(result).__name__

@@ -53,7 +53,8 @@ def _fuse_on_gpu(graph: PlanGraph, node: PlanNode) -> None:
         chain = _match(graph, node, [_is_small_linear, _is(nn.ReLU)])
         graph.merge(chain, SmallLinear(node.layer, relu=len(chain) == 2))
     elif len(node.shape) in (2, 4) and (chain := _match(graph, node, _TAIL)):
-        graph.merge(chain, FusedTail(*(link.layer for link in chain)))
+        if chain != [node] or not _adds_two(node):  # alone, an Add's backward costs nothing
+            graph.merge(chain, FusedTail(*(link.layer for link in chain)))
     elif isinstance(node.layer, nn.MaxPool2d):
         node.layer = PoolKernel(node.layer)
         node.note = "not fused: its windows do not tile the image exactly"
@@ -112,6 +113,8 @@ def _why_alone(graph: PlanGraph, node: PlanNode, device: str) -> str:
         return ""
     if device == "cpu":
         return "not fused: on a CPU, only pooling absorbs the bias and ReLU before it"
+    if _adds_two(node):
+        return "not fused: no batch norm before it, and no ReLU or pooling after it, is free to join"
     if len(node.shape) not in (2, 4):
         return "not fused: the kernels are for two spatial axes or none"
     return "not fused: the kernels lack one of its options"

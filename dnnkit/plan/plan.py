@@ -179,8 +179,7 @@ class Plan(ShownAsTable):
         """Let go of what forward saved, so that its memory can be used again."""
         self._has_run = False
         for node in self._graph._nodes:
-            if not isinstance(node.layer, Foreign):
-                node.layer._forget()
+            node.layer._forget()
 
     # ---- Looking at it
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from dnnkit import nn
-from dnnkit.backend import Shape
+from dnnkit.backend import Array, Shape
 from dnnkit.nn.graph import Node, flatten
 from dnnkit.nn.layer import is_built_in
 from dnnkit.plan.adapters import Foreign
@@ -26,6 +26,7 @@ class PlanGraph(nn.Graph):
 
     _inputs: list[PlanNode]  # type: ignore[assignment]
     _nodes: list[PlanNode]  # type: ignore[assignment]
+    frugal = False  # free what a layer saved as soon as its backward has run, which is then once
 
     def __init__(self, model: nn.Layer, input_shapes: Sequence[Shape], training: bool) -> None:
         super().__init__()
@@ -83,6 +84,12 @@ class PlanGraph(nn.Graph):
 
     def backward_nodes(self) -> list[PlanNode]:
         return [n for n in reversed(self._nodes) if n.layer._needs_dx or trains(n.layer)]
+
+    def _pass_back(self, node: Node, dy: Array) -> list[tuple[Node, Array]]:
+        gradients = super()._pass_back(node, dy)
+        if self.frugal:
+            node.layer._forget()
+        return gradients
 
     def _children(self) -> dict[str, nn.Layer]:
         return {str(i): node.layer for i, node in enumerate(self._nodes)}

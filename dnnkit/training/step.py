@@ -45,6 +45,7 @@ class Stepper:
         self.recorder = Recorder() if on_gpu else None
         self.plans: dict[tuple[int, bool], Plan] = {}
         self.replays: dict[int, Callable[[], None]] = {}
+        self.probes: dict[Any, Any] = {}  # probe.py keeps its copies of the model here
         self.sizes_run: set[int] = set()
         self.built_from = settings_of(trainer)  # only now, for the update may have moved arrays
         self.arrays = [state.data for state in self.model._collect(nn.Buffer).values()]
@@ -56,7 +57,7 @@ class Stepper:
             plan = Plan(self.model, shape, training=training, **self.options)
             if main := self.plans.get((self.batch_size, True)):
                 plan._like(main)
-            plan.build()
+            plan.build()._graph.frugal = self.recorder is not None
             plan.why_not_captured = plan.why_not_captured or self._obstacle(training)
             self.plans[size, training] = plan
         return self.plans[size, training]
