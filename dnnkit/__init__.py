@@ -1,8 +1,10 @@
 """dnnkit: a deep-learning library small enough to read, and open to view while it trains."""
 
-from dnnkit import backend, datasets, models, nn, optim
+from dnnkit import backend, course, datasets, models, nn, optim
 from dnnkit.backend.random import seed
 from dnnkit.backend.workspace import workspace_limit
+from dnnkit.course import check
+from dnnkit.export import export_onnx
 from dnnkit.plan import Plan, compile
 from dnnkit.training import Trainer
 from dnnkit.training.recipes import RECIPES as recipes
@@ -18,8 +20,11 @@ __all__ = [
     "algorithm",
     "algorithms",
     "backend",
+    "check",
     "compile",
+    "course",
     "datasets",
+    "export_onnx",
     "find",
     "load_weights",
     "models",

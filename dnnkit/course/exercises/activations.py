@@ -1,0 +1,272 @@
+"""Activations, softmax and dropout."""
+
+import math
+from collections.abc import Iterator
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from dnnkit import nn
+from dnnkit.backend import Array
+from dnnkit.course.catalogue import Exercise, Probes, exercise
+from dnnkit.course.probes import Probe, numbers
+from dnnkit.nn.activations import Activation
+from dnnkit.nn.activations import sigmoid as logistic
+from dnnkit.ops.loss import log_softmax
+
+NO_CHAIN_RULE = "Your backward returns the slope alone; the chain rule multiplies it by dy."
+NO_SHIFT = (
+    "Your softmax overflows on large logits. Subtract each row's maximum first: "
+    "it changes nothing else."
+)
+GLOBAL_SHIFT = (
+    "You subtract the maximum of the whole batch, so a low row underflows; each row needs its own."
+)
+WRONG_AXIS = "Your softmax runs down the batch; it should run across each example's classes."
+
+
+def probes(rng: np.random.Generator, **settings: float) -> Iterator[Probe]:
+    for shape in ((1, 4), (2, 3), (3, 5), (2, 3, 4, 4)):
+        signs = np.resize([1, -1, -1, 1, 1], shape)  # both kinds, even in the smallest
+        yield Probe(abs(numbers(rng, *shape)) * signs, **settings)  # type: ignore[arg-type]
+    for size in (2, 4):
+        extremes = np.append(numbers(rng, size), [0, 0, 1000, -1000]).reshape(2, -1)
+        yield Probe(extremes, edge=True, **settings)  # type: ignore[arg-type]
+
+
+def _activation(kind: type[Activation], probes: Probes = probes, **options: Any) -> Exercise:
+    library = (kind._function, kind._gradient, logistic, log_softmax)
+    return exercise(kind.__name__, probes, forbid=library, **options)(kind)
+
+
+relu = _activation(nn.ReLU)
+leaky = _activation(nn.LeakyReLU, lambda rng: [*probes(rng, negative_slope=0.2), *probes(rng)])
+sigmoid, tanh = _activation(nn.Sigmoid), _activation(nn.Tanh)
+scale = _activation(nn.Scale, lambda rng: [*probes(rng, factor=0.5), *probes(rng, factor=-3)])
+
+for each in (relu, leaky, sigmoid, tanh, scale):
+    each.mistake(NO_CHAIN_RULE, of="dx")(lambda dx, dy: dx / dy)
+    each.mistake(
+        "Your backward passes dy on unchanged, without the layer's slope.", of="dx", credit=0
+    )(lambda dy: dy)
+
+for each in (relu, leaky):
+
+    @each.allow(of="dx")
+    def _(layer: Any, x: Array, dy: Array, dx: Array, yours: Array) -> Array:
+        """At the kink, any slope between the two sides' is right."""
+        slope = np.nan_to_num(yours / dy).clip(getattr(layer, "negative_slope", 0), 1)
+        return np.where(x == 0, dy * slope, dx)
+
+    @each.mistake(
+        "Your backward tests the sign of dy; the sign of the input decides what gets through.",
+        of="dx",
+    )
+    def _(layer: Any, dy: Array) -> Array:
+        return np.where(dy > 0, dy, dy * getattr(layer, "negative_slope", 0))
+
+    @each.mistake(
+        "Your backward is the wrong way round: the slope is 1 where the input was positive.",
+        of="dx",
+    )
+    def _(layer: Any, x: Array, dy: Array) -> Array:
+        return np.where(x < 0, dy, dy * getattr(layer, "negative_slope", 0))
+
+
+@relu.mistake("Your backward multiplies dy by the output; the slope is only ever 0 or 1.", of="dx")
+def _(y: Array, dy: Array) -> Array:
+    return dy * y
+
+
+@leaky.mistake("Your backward is a plain ReLU's: negative inputs have a slope too.", of="dx")
+def _(x: Array, dy: Array) -> Array:
+    return dy * (x > 0)
+
+
+@leaky.mistake("Your backward has a fixed slope of 0.01, not the layer's negative_slope.", of="dx")
+def _(x: Array, dy: Array) -> Array:
+    return np.where(x > 0, dy, dy / 100)
+
+
+@sigmoid.mistake("Your sigmoid falls instead of rising: the sign of the exponent is wrong.")
+def _(y: Array) -> Array:
+    return 1 - y
+
+
+@sigmoid.mistake("Your sigmoid divides infinity by infinity when the input is large.")
+def _(x: Array) -> Array:
+    return np.exp(x) / (1 + np.exp(x))
+
+
+@sigmoid.mistake(
+    "Your slope is computed from the input; that formula is in terms of the output.", of="dx"
+)
+def _(x: Array, dy: Array) -> Array:
+    return dy * x * (1 - x)
+
+
+@sigmoid.mistake("Your backward applies the sigmoid again to what is already its output.", of="dx")
+def _(y: Array, dy: Array) -> Array:
+    return dy * logistic(y) * (1 - logistic(y))
+
+
+@tanh.mistake(
+    "Your slope is computed from the input; that formula is in terms of the output.", of="dx"
+)
+def _(x: Array, dy: Array) -> Array:
+    return dy * (1 - x**2)
+
+
+@tanh.mistake("Your backward applies tanh again to what is already its output.", of="dx")
+def _(y: Array, dy: Array) -> Array:
+    return dy * (1 - np.tanh(y) ** 2)
+
+
+@tanh.mistake("Your backward uses the sigmoid's slope, not tanh's.", of="dx")
+def _(y: Array, dy: Array) -> Array:
+    return dy * y * (1 - y)
+
+
+@scale.mistake("Your backward divides by the factor. It is a derivative, not an inverse.", of="dx")
+def _(layer: nn.Scale, dy: Array) -> Array:
+    return dy / layer.factor
+
+
+# ---- Softmax
+
+
+def logits(rng: np.random.Generator) -> Iterator[tuple[Array, bool]]:
+    """Batches of logits, and whether each is so far from zero that eˣ is out of range."""
+    for shape in ((1, 3), (2, 2), (2, 3), (3, 3), (5, 4)):
+        yield numbers(rng, *shape), False
+    for offsets in ([1000], [-1000, -1000], [1000, -1000], [0, 1000, -1000]):
+        yield numbers(rng, len(offsets), 3) + np.c_[offsets], True
+
+
+def naive_softmax(x: Array, axis: int | None = 1) -> Array:
+    return np.exp(x) / np.exp(x).sum(axis, keepdims=True)
+
+
+def softmax_probes(rng: np.random.Generator) -> Iterator[Probe]:
+    yield from (Probe(x, edge=extreme) for x, extreme in logits(rng))
+    yield Probe(numbers(rng, 2, 3), dim=0)
+    yield Probe(numbers(rng, 2, 3, 4), needs="more axes")
+
+
+softmax = _activation(nn.Softmax, softmax_probes, optional=("dim", "more axes"))
+softmax.mistake(NO_SHIFT)(lambda x: naive_softmax(x))
+softmax.mistake(GLOBAL_SHIFT)(lambda x: naive_softmax(x - x.max()))
+softmax.mistake(WRONG_AXIS)(partial(naive_softmax, axis=0))
+softmax.mistake("Your softmax sums over the whole batch; each row should sum to 1.")(
+    partial(naive_softmax, axis=None)
+)
+
+
+@softmax.mistake(
+    "Your backward keeps only the diagonal of the Jacobian, "
+    "but every output depends on every input.",
+    of="dx",
+)
+def _(y: Array, dy: Array) -> Array:
+    return dy * y * (1 - y)
+
+
+@softmax.mistake("Your backward treats the softmax's denominator as a constant.", of="dx")
+def _(y: Array, dy: Array) -> Array:
+    return dy * y
+
+
+@softmax.mistake(
+    "Your backward sums over the whole batch; examples do not affect one another.", of="dx"
+)
+def _(y: Array, dy: Array) -> Array:
+    return y * (dy - (dy * y).sum())
+
+
+# ---- Dropout. Any plausible mask is right, so answers are built on the student's own.
+
+
+def dropout_probes(rng: np.random.Generator) -> Iterator[Probe]:
+    for shape, p in (
+        ((2, 4), 0.25),
+        ((3, 6), 0.6),
+        ((50, 60), 0.2),
+        ((60, 50), 0.75),
+        ((40, 3, 5, 5), 0.5),
+    ):
+        yield Probe(numbers(rng, *shape), p=p)
+    for shape in ((2, 4), (50, 60)):
+        yield Probe(numbers(rng, *shape), p=0.25, training=False)
+
+
+def _plausible(happened: Array, chance: float) -> bool:
+    """Within six standard deviations of independent draws; and if many, not one row repeated."""
+    repeats = happened.size > 1000 and any((a == a[0]).all() for a in (happened, happened.T))
+    spread = math.sqrt(chance * (1 - chance) / happened.size)
+    return not repeats and abs(happened.mean() - chance) <= 6 * spread + 3 / happened.size
+
+
+def _mask(yours: Array, chance: float, usable: bool = True) -> Array:
+    """The student's mask if it could have been drawn with this chance; otherwise one that was."""
+    if usable and _plausible(yours != 0, chance):
+        return yours != 0
+    return np.random.default_rng(0).random(yours.shape) < chance
+
+
+dropout = _activation(nn.Dropout, dropout_probes)
+
+
+@dropout.allow(of="y")
+def _(layer: nn.Dropout, x: Array, yours: Array) -> Array:
+    return x * _mask(yours, 1 - layer.p) / (1 - layer.p) if layer.training else x
+
+
+@dropout.allow(of="dx")
+def _(x: Array, y: Array, dy: Array) -> Array:
+    return dy * y / x
+
+
+for classic in (False, True):  # the original dropout scales down in inference instead
+
+    @dropout.mistake("Your forward does not scale up what it keeps in training, so the mean falls.")
+    def _(layer: nn.Dropout, x: Array, y: Array, classic: bool = classic) -> Array:
+        return y * (1 - layer.p) if layer.training or classic else x
+
+
+for consistent in (False, True):
+
+    @dropout.mistake("Your forward keeps a share p of the inputs; p is the share to drop.")
+    def _(layer: nn.Dropout, x: Array, yours: Array, consistent: bool = consistent) -> Array:
+        divisor = layer.p if consistent else 1 - layer.p
+        return x * _mask(yours, layer.p) / divisor if layer.training else x
+
+
+@dropout.mistake("Your forward divides by p; it should divide by the share that is kept.")
+def _(layer: nn.Dropout, x: Array, y: Array) -> Array:
+    return y * (1 - layer.p) / layer.p if layer.training else x
+
+
+@dropout.mistake("Your forward drops in inference too; look at self.training.")
+def _(layer: nn.Dropout, x: Array, yours: Array) -> Array:
+    return x * _mask(yours, 1 - layer.p) / (1 - layer.p)
+
+
+@dropout.mistake("Your backward masks the gradient, but does not scale it as forward did.", of="dx")
+def _(layer: nn.Dropout, dx: Array) -> Array:
+    return dx * (1 - layer.p)
+
+
+for rescaled in (False, True):
+
+    @dropout.mistake(
+        "Your backward does not mask the gradient; dropped inputs get none.", of="dx", credit=0
+    )
+    def _(layer: nn.Dropout, dy: Array, rescaled: bool = rescaled) -> Array:
+        return dy / (1 - layer.p * rescaled)
+
+
+@dropout.mistake("Your backward draws a new mask; it must use the one that forward drew.", of="dx")
+def _(layer: nn.Dropout, y: Array, dy: Array, yours: Array) -> Array:
+    unrelated = _plausible((yours != 0) == (y != 0), layer.p**2 + (1 - layer.p) ** 2)
+    return dy * _mask(yours, 1 - layer.p, unrelated) / (1 - layer.p)

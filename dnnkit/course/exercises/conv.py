@@ -1,0 +1,305 @@
+"""Convolution and its transpose.
+
+The wrong implementations are made of three right ones: `correlate` from the large side to the
+small, `stamps` from the small side to the large, and `overlay` of one side on the other.
+"""
+
+from collections.abc import Iterator
+from functools import partial
+
+import numpy as np
+
+from dnnkit import nn
+from dnnkit.backend import Array, Shape
+from dnnkit.course.catalogue import exercise
+from dnnkit.course.exercises import parameters
+from dnnkit.course.exercises.windows import (
+    ORDERS,
+    add_scatter_mistakes,
+    along,
+    gather,
+    spread,
+    without_stride,
+)
+from dnnkit.course.probes import Probe, numbers
+from dnnkit.nn.conv import Conv
+from dnnkit.ops.conv import BUILT_IN, Algorithm
+from dnnkit.ops.window import Window
+
+LIBRARY = (Algorithm.run, *{type(algorithm).__module__ for algorithm in BUILT_IN})
+
+
+def probes(rng: np.random.Generator, ndim: int = 2, transposed: bool = False) -> Iterator[Probe]:
+    def probe(n: int, c: int, k: int, size: Shape, kernel: Shape, **settings: object) -> Probe:
+        if isinstance(stride := settings.get("stride"), tuple):
+            settings["stride"] = along(ndim, *stride)
+        size = tuple(length // 2 + 1 for length in size) if transposed else size
+        x, sizes = numbers(rng, n, c, *along(ndim, *size)), {"in_channels": c, "out_channels": k}
+        return Probe(x, **sizes, kernel_size=along(ndim, *kernel), **settings)  # type: ignore[arg-type]
+
+    yield probe(1, 1, 1, (3, 3), (2, 2))
+    yield probe(1, 1, 1, (4, 4), (2, 2), stride=2)
+    yield probe(1, 1, 1, (3, 3), (3, 3), padding=1)
+    yield probe(2, 1, 1, (3, 4), (2, 2))
+    yield probe(1, 1, 1, (5, 5), (2, 2), stride=2)  # a row and a column that no window reaches
+    yield probe(1, 2, 2, (3, 3), (2, 2))  # equal sizes, where a swap of axes does not crash
+    yield probe(2, 3, 3, (4, 4), (3, 3), padding=1)
+    yield probe(2, 2, 3, (4, 5), (2, 3))
+    yield probe(3, 2, 1, (6, 8), (3, 3), stride=2)
+    yield probe(2, 3, 2, (6, 5), (3, 3), stride=2, padding=1)
+    yield probe(2, 1, 2, (5, 7), (3, 2), stride=(2, 3))
+    yield probe(2, 2, 2, (4, 3), (1, 1))
+    yield probe(2, 1, 2, (6, 7), (5, 5), padding=2)
+    yield probe(2, 2, 2, (4, 4), (2, 2), bias=False)
+    yield probe(1, 2, 2, (6, 5), (2, 2), dilation=2)
+    yield probe(1, 4, 2, (3, 3), (2, 2), groups=2)
+    if transposed:
+        yield probe(1, 2, 2, (3, 4), (3, 3), stride=2, padding=1, output_padding=1)
+
+
+def correlate(window: Window, large: Array, w: Array, size: Shape) -> Array:
+    return np.einsum("nct...,kct->nk...", gather(window, large, size), _flat(w))
+
+
+def stamps(small: Array, w: Array) -> Array:
+    """What each position adds to its window: (N, C, taps, *size)."""
+    return np.einsum("nk...,kct->nct...", small, _flat(w))
+
+
+def overlay(window: Window, large: Array, small: Array) -> Array:
+    windows = gather(window, large, small.shape[2:]).reshape(*large.shape[:2], -1, small[0, 0].size)
+    products = np.einsum("nctp,nkp->kct", windows, _flat(small))
+    return products.reshape(*products.shape[:2], *window.kernel)
+
+
+def flipped(w: Array) -> Array:
+    return np.flip(w, tuple(range(2, w.ndim)))
+
+
+def bias_of(layer: Conv) -> Array:
+    return 0 if layer.bias is None else layer.bias.data.reshape(-1, *[1] * layer.ndim)
+
+
+def _flat(array: Array) -> Array:
+    return array.reshape(*array.shape[:2], -1)
+
+
+conv = exercise("Conv2d", probes, forbid=LIBRARY, optional=("bias", "dilation", "groups"))(
+    nn.Conv2d
+)
+conv.extend_to(nn.Conv1d, partial(probes, ndim=1))
+conv.extend_to(nn.Conv3d, partial(probes, ndim=3))
+
+# ---- Forward
+
+
+@conv.mistake("Your forward flips the kernel. Networks use cross-correlation, which does not.")
+def _(layer: Conv, x: Array, y: Array, weight: Array) -> Array:
+    return correlate(layer.window, x, flipped(weight), y.shape[2:]) + bias_of(layer)
+
+
+@conv.mistake("Your forward swaps the kernel's rows and columns.")
+def _(layer: Conv, x: Array, y: Array, weight: Array) -> Array:
+    if weight.shape[-1] != weight.shape[-2]:
+        return None
+    return correlate(layer.window, x, weight.swapaxes(-1, -2), y.shape[2:]) + bias_of(layer)
+
+
+@conv.mistake("Your forward ignores the stride: windows lie a stride apart, not one step.")
+def _(layer: Conv, x: Array, y: Array, weight: Array) -> Array:
+    return correlate(without_stride(layer.window), x, weight, y.shape[2:]) + bias_of(layer)
+
+
+@conv.mistake("Your forward leaves out the bias.")
+def _(layer: Conv, y: Array) -> Array:
+    return y - bias_of(layer)
+
+
+@conv.mistake("Your forward adds the bias once for each input channel; it is added only once.")
+def _(layer: Conv, y: Array) -> Array:
+    return y + bias_of(layer) * (layer.in_channels - 1)
+
+
+@conv.mistake("Your forward keeps only the last input channel; a filter sums over all of them.")
+def _(layer: Conv, x: Array, y: Array, weight: Array) -> Array:
+    return correlate(layer.window, x[:, -1:], weight[:, -1:], y.shape[2:]) + bias_of(layer)
+
+
+@conv.mistake(
+    "Your output has the right numbers in the wrong places: a reshape does not move the channel "
+    "axis, a transpose does."
+)
+def _(y: Array) -> Array:
+    return np.moveaxis(y, 1, -1).reshape(y.shape)
+
+
+# ---- The input's gradient
+
+
+@conv.mistake(
+    "Your backward has the kernel the wrong way round. Sliding it over dy needs it flipped in both "
+    "axes; adding it into windows of dx needs it as it is.",
+    of="dx",
+)
+def _(layer: Conv, x: Array, dy: Array, weight: Array) -> Array:
+    return spread(layer.window, stamps(dy, flipped(weight)), x.shape)
+
+
+for order in ORDERS:
+    for filters in (slice(None), slice(-1, None)):  # the loop over filters may overwrite too
+
+        @conv.mistake(
+            "Your backward overwrites where windows overlap; gradients must add.", of="dx"
+        )
+        def _(
+            layer: Conv, x: Array, dy: Array, weight: Array, order: str = order, k: slice = filters
+        ) -> Array:
+            return spread(layer.window, stamps(dy[:, k], weight[k]), x.shape, order)
+
+
+@conv.mistake("Your dx keeps only the last filter's gradient; all filters add to it.", of="dx")
+def _(layer: Conv, x: Array, dy: Array, weight: Array) -> Array:
+    return spread(layer.window, stamps(dy[:, -1:], weight[-1:]), x.shape)
+
+
+@conv.mistake(
+    "Your backward swaps input and output channels: the weights are indexed [output, input].",
+    of="dx",
+)
+def _(layer: Conv, x: Array, dy: Array, weight: Array) -> Array:
+    if layer.in_channels != layer.out_channels:
+        return None
+    return spread(layer.window, stamps(dy, weight.swapaxes(0, 1)), x.shape)
+
+
+for kernel_too, dy_too in ((True, False), (False, True), (True, True)):
+
+    @conv.mistake("Your backward swaps height and width.", of="dx")
+    def _(
+        layer: Conv,
+        x: Array,
+        dy: Array,
+        weight: Array,
+        swap: tuple[bool, bool] = (kernel_too, dy_too),
+    ) -> Array:
+        if any(s and a.shape[-1] != a.shape[-2] for a, s in zip((weight, dy), swap, strict=True)):
+            return None
+        weight, dy = (
+            a.swapaxes(-1, -2) if s else a for a, s in zip((weight, dy), swap, strict=True)
+        )
+        return spread(layer.window, stamps(dy, weight), x.shape)
+
+
+add_scatter_mistakes(
+    conv, "dx", "input gradient", lambda x, dy, weight: (stamps(dy, weight), x.shape, 0)
+)
+
+# ---- The parameters' gradients
+
+parameters.add_gradient_mistakes(conv)
+
+
+@conv.mistake(
+    "Your weight gradient is flipped; only the input's gradient needs a flip.", of="dweight"
+)
+def _(dweight: Array) -> Array:
+    return flipped(dweight)
+
+
+@conv.mistake("Your weight gradient ignores the stride when it picks windows of x.", of="dweight")
+def _(layer: Conv, x: Array, dy: Array) -> Array:
+    return overlay(without_stride(layer.window), x, dy)
+
+
+@conv.mistake("Your weight gradient keeps only the last example; all of them add.", of="dweight")
+def _(layer: Conv, x: Array, dy: Array) -> Array:
+    return overlay(layer.window, x[-1:], dy[-1:])
+
+
+for examples in (slice(None), slice(-1, None)):
+
+    @conv.mistake(
+        "Your weight gradient keeps only the last window. A weight is used at every position, "
+        "so all of them add.",
+        of="dweight",
+    )
+    def _(layer: Conv, x: Array, dy: Array, n: slice = examples) -> Array:
+        _flat(dy)[..., :-1] = 0
+        return overlay(layer.window, x[n], dy[n])
+
+
+# ---- The transposed convolution
+
+transposed = exercise(
+    "ConvTranspose2d",
+    partial(probes, transposed=True),
+    forbid=LIBRARY,
+    optional=(*conv.optional, "output_padding"),
+)(nn.ConvTranspose2d)
+transposed.extend_to(nn.ConvTranspose1d, partial(probes, ndim=1, transposed=True))
+transposed.extend_to(nn.ConvTranspose3d, partial(probes, ndim=3, transposed=True))
+
+
+@transposed.mistake(
+    "Your forward has the kernel the wrong way round. Sliding it over a spread-out input needs it "
+    "flipped; stamping it on the output needs it as it is."
+)
+def _(layer: Conv, x: Array, y: Array, weight: Array) -> Array:
+    return spread(layer.window, stamps(x, flipped(weight)), y.shape) + bias_of(layer)
+
+
+for order in ORDERS:
+    for channels in (slice(None), slice(-1, None)):
+
+        @transposed.mistake(
+            "Your forward overwrites where the kernel's stamps overlap; they must add."
+        )
+        def _(
+            layer: Conv, x: Array, y: Array, weight: Array, order: str = order, c: slice = channels
+        ) -> Array:
+            return spread(layer.window, stamps(x[:, c], weight[c]), y.shape, order) + bias_of(layer)
+
+
+@transposed.mistake(
+    "Your forward swaps input and output channels: a transposed convolution's weights are "
+    "indexed [input, output]."
+)
+def _(layer: Conv, x: Array, y: Array, weight: Array) -> Array:
+    if layer.in_channels != layer.out_channels:
+        return None
+    return spread(layer.window, stamps(x, weight.swapaxes(0, 1)), y.shape) + bias_of(layer)
+
+
+@transposed.mistake("Your forward leaves out the bias.")
+def _(layer: Conv, y: Array) -> Array:
+    return y - bias_of(layer)
+
+
+@transposed.mistake("Your forward adds the bias with every stamp; each output gets it once.")
+def _(layer: Conv, x: Array, y: Array, weight: Array) -> Array:
+    counts = spread(layer.window, np.ones_like(stamps(x, weight)), y.shape)
+    return y + bias_of(layer) * (counts - 1)
+
+
+add_scatter_mistakes(
+    transposed,
+    "y",
+    "output",
+    lambda layer, x, y, weight: (stamps(x, weight), y.shape, bias_of(layer)),
+)
+
+
+@transposed.mistake(
+    "Your backward flips the kernel. The transpose of a transposed convolution is a plain one.",
+    of="dx",
+)
+def _(layer: Conv, x: Array, dy: Array, weight: Array) -> Array:
+    return correlate(layer.window, dy, flipped(weight), x.shape[2:])
+
+
+@transposed.mistake("Your backward ignores the stride when it picks windows of dy.", of="dx")
+def _(layer: Conv, x: Array, dy: Array, weight: Array) -> Array:
+    return correlate(without_stride(layer.window), dy, weight, x.shape[2:])
+
+
+parameters.add_gradient_mistakes(transposed)

@@ -1,0 +1,201 @@
+"""Losses."""
+
+from collections.abc import Iterator
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from dnnkit import nn
+from dnnkit.backend import Array
+from dnnkit.course.catalogue import exercise
+from dnnkit.course.exercises.activations import (
+    GLOBAL_SHIFT,
+    NO_SHIFT,
+    WRONG_AXIS,
+    logits,
+    naive_softmax,
+)
+from dnnkit.course.probes import Probe, numbers
+from dnnkit.nn.activations import sigmoid
+from dnnkit.ops.loss import log_softmax
+
+SUMMED = "Your loss is a sum; it should be the mean."
+NOT_DIVIDED = "Your gradient lacks the 1/N of the mean that forward took."
+
+
+def labelled(rng: np.random.Generator) -> Iterator[Probe]:
+    for x, extreme in logits(rng):
+        yield Probe(x, np.resize(rng.permutation(x.shape[1]), len(x)), edge=extreme)
+    yield Probe(numbers(rng, 3, 4), rng.integers(4, size=3), label_smoothing=0.2)
+    yield Probe(np.array([[1000.0, 0], [0, 1]]), np.array([1, 1]), needs="logits far apart")
+
+
+def paired(rng: np.random.Generator, kind: str = "values") -> Iterator[Probe]:
+    for shape in ((1, 2), (2, 2), (3, 2), (4, 1), (2, 1, 3, 3)):
+        output, target = numbers(rng, *shape), numbers(rng, *shape)
+        target = target if kind == "values" else (target / 4 + 0.5).clip(0, 1)
+        yield Probe(0.5 + output / 8 if kind == "probabilities" else output, target)
+    for size in (2, 3) if kind == "logits" else ():
+        yield Probe(numbers(rng, 2, size) + np.c_[[1000, -1000]], np.eye(2, size), edge=True)
+
+
+def _one_hot(output: Array, target: Array) -> Array:
+    return np.eye(output.shape[1])[target]
+
+
+def _picked(values: Array, target: Array) -> Array:
+    return values[np.arange(len(target)), target]
+
+
+cross_entropy = exercise(
+    "CrossEntropyLoss",
+    labelled,
+    forbid=(log_softmax,),
+    optional=("label_smoothing", "logits far apart"),
+)(nn.CrossEntropyLoss)
+mse = exercise("MSELoss", paired)(nn.MSELoss)
+bce = exercise("BCELoss", partial(paired, kind="probabilities"))(nn.BCELoss)
+bce_logits = exercise("BCEWithLogitsLoss", partial(paired, kind="logits"))(nn.BCEWithLogitsLoss)
+
+for each in (cross_entropy, mse, bce, bce_logits):
+    each.mistake(
+        "Your gradient has the wrong sign, so training would climb the loss.", of="doutput"
+    )(lambda doutput: -doutput)
+for each in (cross_entropy, bce, bce_logits):
+    each.mistake("Your loss has the wrong sign: it is minus the log of a probability.")(
+        lambda loss: -loss
+    )
+
+# ---- Cross-entropy
+
+cross_entropy.mistake(SUMMED)(lambda loss, output: loss * len(output))
+cross_entropy.mistake(NOT_DIVIDED, of="doutput")(lambda doutput: doutput * len(doutput))
+
+
+@cross_entropy.mistake("Your loss is a mean over examples and classes; it is over examples only.")
+def _(loss: Array, output: Array) -> Array:
+    return loss / output.shape[1]
+
+
+@cross_entropy.mistake(WRONG_AXIS)
+def _(output: Array, target: Array) -> Array:
+    return -_picked(log_softmax(output, 0), target).mean()
+
+
+@cross_entropy.mistake("Your loss is the mean probability of the label; take its logarithm first.")
+def _(layer: nn.CrossEntropyLoss, target: Array) -> Array:
+    return -_picked(layer.probabilities, target).mean()
+
+
+def _add_overflows(sentence: str, shift: Any) -> None:
+    """Through the probabilities, an overflow ends as NaN; through log Σ eˣ, as infinity."""
+
+    @cross_entropy.mistake(sentence)
+    def _(output: Array, target: Array) -> Array:
+        return -np.log(_picked(naive_softmax(output - shift(output)), target)).mean()
+
+    @cross_entropy.mistake(sentence)
+    def _(output: Array, target: Array) -> Array:
+        output = output - shift(output)
+        return (np.log(np.exp(output).sum(axis=1)) - _picked(output, target)).mean()
+
+    @cross_entropy.mistake(sentence, of="doutput")
+    def _(output: Array, target: Array) -> Array:
+        return (naive_softmax(output - shift(output)) - _one_hot(output, target)) / len(output)
+
+
+_add_overflows(NO_SHIFT, lambda output: 0)
+_add_overflows(GLOBAL_SHIFT, np.max)
+
+
+@cross_entropy.mistake("Your gradient is divided by the batch size twice.", of="doutput")
+def _(doutput: Array) -> Array:
+    return doutput / len(doutput)
+
+
+@cross_entropy.mistake(
+    "Your gradient is divided by the number of classes too; the mean is over examples only.",
+    of="doutput",
+)
+def _(doutput: Array) -> Array:
+    return doutput / doutput.shape[1]
+
+
+@cross_entropy.mistake(
+    "Your gradient keeps only the diagonal of the softmax's Jacobian, so only the label's logit "
+    "gets any. Every logit affects the label's probability.",
+    of="doutput",
+)
+def _(output: Array, target: Array, doutput: Array) -> Array:
+    return doutput * _one_hot(output, target)
+
+
+@cross_entropy.mistake(
+    "Your gradient is the probabilities alone; the labels play no part in it.", of="doutput"
+)
+def _(layer: nn.CrossEntropyLoss) -> Array:
+    return layer.probabilities / len(layer.probabilities)
+
+
+@cross_entropy.mistake(
+    "Your gradient subtracts every label from every row. Index rows and labels together.",
+    of="doutput",
+)
+def _(layer: nn.CrossEntropyLoss, output: Array, target: Array) -> Array:
+    return (layer.probabilities - _one_hot(output, target).max(axis=0)) / len(output)
+
+
+for divided_in_place in (False, True):
+
+    @cross_entropy.mistake(
+        "Your backward changes the saved probabilities in place, so a second call gives another "
+        "answer. Work on a copy.",
+        of="doutput_again",
+    )
+    def _(output: Array, target: Array, doutput: Array, divided: bool = divided_in_place) -> Array:
+        left_behind = doutput if divided else doutput * len(output)
+        return (left_behind - _one_hot(output, target)) / len(output)
+
+
+# ---- The losses that compare element by element
+
+for each in (mse, bce, bce_logits):
+    each.mistake(SUMMED)(lambda loss, output: loss * output.size)
+    each.mistake(NOT_DIVIDED, of="doutput")(lambda doutput: doutput * doutput.size)
+    each.mistake("Your loss is a mean over examples only; it is over every element.")(
+        lambda loss, output: loss * output[0].size
+    )
+    each.mistake(
+        "Your gradient is divided by the batch size, but the mean is over every element.",
+        of="doutput",
+    )(lambda doutput: doutput * doutput[0].size)
+
+mse.mistake("Your loss has a factor of ½, which this one does not.")(lambda loss: loss / 2)
+mse.mistake("Your gradient lacks the 2 that comes from the square.", of="doutput")(
+    lambda doutput: doutput / 2
+)
+
+
+@bce.mistake("Your loss lacks the term for targets of 0.")
+def _(output: Array, target: Array) -> Array:
+    return -(target * np.log(output)).mean()
+
+
+@bce.mistake(
+    "Your gradient is with respect to the logits, but this loss receives probabilities.",
+    of="doutput",
+)
+@bce_logits.mistake(
+    "Your gradient treats the logits as probabilities; they need a sigmoid first.", of="doutput"
+)
+def _(output: Array, target: Array) -> Array:
+    return (output - target) / output.size
+
+
+@bce_logits.mistake(
+    "Your loss takes the log of a sigmoid that has rounded to 0 or 1; "
+    "rearrange it so that it need not."
+)
+def _(output: Array, target: Array) -> Array:
+    return -(target * np.log(sigmoid(output)) + (1 - target) * np.log(1 - sigmoid(output))).mean()

@@ -1,0 +1,35 @@
+"""The mistakes open to every layer that has a weight and a bias."""
+
+from dnnkit.backend import Array
+from dnnkit.course.catalogue import Exercise
+
+SUM = "The loss has already taken the mean; here the gradients only add."
+
+
+def add_gradient_mistakes(exercise: Exercise, *, positions: bool = True) -> None:
+    averaged_weight = f"Your weight gradient is an average, where it should be a sum. {SUM}"
+    averaged_bias = f"Your bias gradient is an average, where it should be a sum. {SUM}"
+    # A mean over the examples, over the positions, or over both.
+    counts = [len, lambda dy: dy[0, 0].size, lambda dy: dy[:, 0].size]
+    for count in counts if positions else counts[:1]:
+        exercise.mistake(averaged_weight, of="dweight")(
+            lambda dweight, dy, n=count: dweight / n(dy)
+        )
+        exercise.mistake(averaged_bias, of="dbias")(lambda dbias, dy, n=count: dbias / n(dy))
+
+    @exercise.mistake("Your bias gradient keeps only the last example; all add.", of="dbias")
+    def _(dy: Array) -> Array:
+        return dy[-1].reshape(dy.shape[1], -1).sum(axis=1)
+
+    never_set = "Your backward never sets self.{}.grad, so that parameter would not learn."
+    exercise.mistake(never_set.format("weight"), of="dweight", credit=0)(
+        lambda dweight: 0 * dweight
+    )
+    exercise.mistake(never_set.format("bias"), of="dbias", credit=0)(lambda dbias: 0 * dbias)
+
+    piles_up = (
+        "Your backward adds to the gradient left by the step before. There is no zero_grad here: "
+        "backward must set each gradient afresh."
+    )
+    exercise.mistake(piles_up, of="dweight_again")(lambda dweight: 2 * dweight)
+    exercise.mistake(piles_up, of="dbias_again")(lambda dbias: 2 * dbias)

@@ -1,0 +1,158 @@
+"""What a check found, as text and as HTML. Neither depends on the machine or on rounding."""
+
+import html
+import os
+import re
+from collections.abc import Callable, Sequence
+
+from dnnkit.course import exhibits
+from dnnkit.course.diagnosis import Finding
+from dnnkit.course.trials import FUNCTION
+
+SEED_VARIABLE = "DNNKIT_GRADING_SEED"
+
+# A sign and a colour for each status. Tints are translucent, so they suit light and dark pages.
+_LOOKS = {
+    "passed": ("✓", "0, 158, 115"),
+    "failed": ("✗", "226, 88, 34"),
+    "to do": ("○", "52, 136, 210"),
+    "waiting": ("…", "140, 140, 140"),
+}
+_WORDS = {"to do": "still to do", "waiting": "not judged until forward is right"}
+
+
+class Report:
+    """The result of `dk.check`. It is true if the solution passed."""
+
+    def __init__(
+        self,
+        name: str,
+        against: str,
+        probes: int,
+        findings: Sequence[Finding],
+        notes: Sequence[str],
+        again: Callable[[int], "Report"],
+    ) -> None:
+        self._name, self._against, self._probes = name, against, probes
+        self._findings, self._notes, self._again = findings, notes, again
+
+    @property
+    def status(self) -> str:
+        """One of "passed", "failed" and "to do"."""
+        statuses = {finding.status for finding in self._findings}
+        return "failed" if "failed" in statuses else "passed" if statuses == {"passed"} else "to do"
+
+    @property
+    def passed(self) -> bool:
+        return self.status == "passed"
+
+    @property
+    def mistake(self) -> str | None:
+        """The sentence for the first known mistake, or None if there is none."""
+        return next((finding.mistake for finding in self._findings if finding.mistake), None)
+
+    @property
+    def message(self) -> str:
+        """Everything that is wrong, known mistake or not."""
+        return " ".join(finding.message for finding in self._faults())
+
+    @property
+    def score(self) -> float:
+        """From 0 to 1: the mean over the parts, with part of the credit for a known mistake."""
+        return sum(finding.credit for finding in self._findings) / len(self._findings)
+
+    def grade(self, *, points: float) -> "Mark":
+        """Check again, on inputs from the course's private seed. End a graded cell with this."""
+        if not points > 0:
+            raise ValueError(f"points must be above zero, not {points!r}")
+        seed = os.environ.get(SEED_VARIABLE)
+        if seed is None and os.environ.get("NBGRADER_EXECUTION") == "autograde":
+            raise RuntimeError(
+                f"{SEED_VARIABLE} is not set; grade in a folder from `dnnkit course init`"
+            )
+        return Mark(self._again(int(seed or "1", 16)), points)
+
+    def __bool__(self) -> bool:
+        return self.passed
+
+    def __repr__(self) -> str:
+        lines = [f"{_LOOKS[self.status][0]} {self._headline()}"]
+        lines += [f"  {_LOOKS[status][0]} {label}" for status, label in self._checklist()]
+        for finding in self._faults():
+            lines += ["", finding.message, *exhibits.as_text(finding)]
+        return "\n".join([*lines, *self._notes])
+
+    def _repr_html_(self) -> str:
+        return self._html("")
+
+    def _headline(self) -> str:
+        if not self.passed:
+            return (
+                f"{self._name} is {'not right yet' if self.status == 'failed' else 'still to do'}."
+            )
+        methods = dict.fromkeys(f.part.method for f in self._findings if f.part.method != FUNCTION)
+        subject = " and ".join(methods) or "it"
+        verb = "agree" if len(methods) > 1 else "agrees"
+        probes = f" on {self._probes} probes" if self._probes > 1 else ""
+        return f"{self._name} passed: {subject} {verb} with {self._against}{probes}."
+
+    def _checklist(self) -> list[tuple[str, str]]:
+        """Each part's status, where they differ."""
+        if len({finding.status for finding in self._findings}) == 1:
+            return []
+        return [
+            (
+                f.status,
+                f"{f.part.title}: {_WORDS[f.status]}" if f.status in _WORDS else f.part.title,
+            )
+            for f in self._findings
+        ]
+
+    def _faults(self) -> list[Finding]:
+        """The findings with something to say. One crash spoils several parts, but is told once."""
+        faults: dict[str, Finding] = {}
+        for finding in self._findings:
+            faults.setdefault(finding.message, finding)
+        return [finding for message, finding in faults.items() if message]
+
+    def _html(self, mark: str) -> str:
+        colour = _LOOKS[self.status][1]
+        blocks = [
+            f'<div><b style="float: right; margin-left: 16px">{mark}</b>'
+            f"{_sign(self.status)} <b>{html.escape(self._headline())}</b></div>"
+        ]
+        if checklist := self._checklist():
+            items = (
+                f'<span style="margin-right: 18px">{_sign(status)} {html.escape(label)}</span>'
+                for status, label in checklist
+            )
+            blocks.append(f'<div style="margin-top: 4px">{" ".join(items)}</div>')
+        for number, finding in enumerate(self._faults()):
+            message = re.sub("`(.+)`", r"<code>\1</code>", html.escape(finding.message))
+            blocks.append(f'<div style="margin-top: 10px; font-size: 1.08em">{message}</div>')
+            blocks.append(exhibits.as_html(finding, unfolded=number == 0))
+        blocks += [f'<div style="opacity: 0.75">{html.escape(note)}</div>' for note in self._notes]
+        return (
+            '<div class="dk-report tex2jax_ignore mathjax_ignore" style="padding: 9px 14px; '
+            f"border-left: 4px solid rgb({colour}); border-radius: 4px; line-height: 1.5; "
+            f'background-color: rgba({colour}, 0.07)">{"".join(blocks)}</div>'
+        )
+
+
+class Mark:
+    """A report with its points. nbgrader reads the text, a bare number; people see the HTML."""
+
+    def __init__(self, report: Report, out_of: float) -> None:
+        self.report, self.out_of = report, out_of
+        self.points = float(min(round(report.score * out_of, 2), out_of))
+
+    def __repr__(self) -> str:
+        return repr(self.points)
+
+    def _repr_html_(self) -> str:
+        return self.report._html(f"{self.points:g} / {self.out_of:g}")
+
+
+def _sign(status: str) -> str:
+    sign, colour = _LOOKS[status]
+    return f'<b style="color: rgb({colour})">{sign}</b>'
