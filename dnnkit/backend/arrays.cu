@@ -3,14 +3,20 @@
 
 template <typename P, typename Target, typename Source>
 KERNEL assign(Target target, Source source) {
-    const int i = thread_index();
-    if (i >= Target::count) return;
-    auto& element = target.beside(target, i);
-    const typename Source::Real value = source.beside(target, i);
-    if constexpr (P::accumulate) {
-        element = element + value;
-    } else {
-        element = value;
+    // A thread asks for several elements before it waits for any: memory is slow to answer.
+    const int first = blockIdx.x * P::threads * P::each + threadIdx.x;
+    decltype(typename Source::Real() + typename Target::Real()) values[P::each];
+#pragma unroll
+    for (int turn = 0; turn < P::each; ++turn) {
+        const int i = first + turn * P::threads;
+        if (i >= Target::count) continue;
+        values[turn] = source.beside(target, i);
+        if constexpr (P::accumulate) values[turn] += target.beside(target, i);
+    }
+#pragma unroll
+    for (int turn = 0; turn < P::each; ++turn) {
+        const int i = first + turn * P::threads;
+        if (i < Target::count) target.beside(target, i) = values[turn];
     }
 }
 

@@ -33,7 +33,9 @@ def clear(array: Array) -> Array:
 def assign(target: Array, source: Array, *, accumulate: bool = False) -> Array:
     """`target[...] = source`, or `+=`, between any formats and strides."""
     if device_of(target) == "cuda" and target.dtype in FLOATS and source.dtype in FLOATS:
-        _assign(blocks_for(target.size), target, source, accumulate=accumulate)
+        each = 4 if target.size > 2**18 else 1
+        blocks = blocks_for(blocks_for(target.size, each))
+        _assign(blocks, target, source, accumulate=accumulate, each=each)
         return target
     with np.errstate(over="ignore"):  # float16 overflows to infinity: loss scaling counts on it
         if accumulate:

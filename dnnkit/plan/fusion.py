@@ -114,7 +114,9 @@ def _why_alone(graph: PlanGraph, node: PlanNode, device: str) -> str:
     if device == "cpu":
         return "not fused: on a CPU, only pooling absorbs the bias and ReLU before it"
     if _adds_two(node):
-        return "not fused: no batch norm before it, and no ReLU or pooling after it, is free to join"
+        return (
+            "not fused: no batch norm before it, and no ReLU or pooling after it, is free to join"
+        )
     if len(node.shape) not in (2, 4):
         return "not fused: the kernels are for two spatial axes or none"
     return "not fused: the kernels lack one of its options"

@@ -26,7 +26,9 @@ CONSTANTS = {
     **dict.fromkeys(["stride_h", "stride_w", "dilation_h", "dilation_w", "pad_h", "pad_w"], 1),
     **dict.fromkeys(["spread_h", "spread_w", "groups", "cutout", "float16", "decoupled"], 1),
     **dict.fromkeys(["pool_h", "pool_w", "lanes", "filters", "pixels", "count", "steps"], 2),
-    **dict.fromkeys(["helpers", "apart", "batch_size", "growth_interval", "rows", "columns"], 4),
+    **dict.fromkeys(
+        ["each", "helpers", "apart", "batch_size", "growth_interval", "rows", "columns"], 4
+    ),
     **dict.fromkeys(["accumulate", "relu", "nesterov", "batch_last"], True),
     **dict.fromkeys(["momentum", "eps", "smoothing", "decay", "beta1", "beta2"], 0.5),
     **dict.fromkeys(["max_norm", "smallest_scale"], 0.5),

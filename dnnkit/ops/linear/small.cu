@@ -21,6 +21,7 @@ KERNEL forward(X x, W w, Bias bias, Y y) {
 }
 
 // The three gradients do not depend on each other, so each takes some of one launch's blocks.
+// A block works on a warp's width of neighbouring results, and its warps share each one's sum.
 template <typename P, typename DY, typename X, typename W, typename Y, typename DX, typename DW, typename DB>
 KERNEL backward(DY dy, X x, W w, Y y, DX dx, DW dw, DB db) {
     using Real = typename X::Real;
@@ -28,32 +29,31 @@ KERNEL backward(DY dy, X x, W w, Y y, DX dx, DW dw, DB db) {
 
     auto gradient = [&](int n, int out) -> Real {
         const Real value = dy(n, out);
-        if constexpr (Y::present) return y(n, out) > 0 ? value : 0;  // through the ReLU
+        if constexpr (Y::present) return value * (y(n, out) > 0);  // through the ReLU
         return value;
     };
-    auto sum_over = [](int count, auto term) {
-        Real sum = 0;
-#pragma unroll 32
-        for (int i = 0; i < count; ++i) sum += term(i);
-        return sum;
+    // result(row, column) = the sum of term(row, column, i) for i below `terms`.
+    int block = blockIdx.x;
+    auto fill = [&](auto result, int width, int terms, auto term) {
+        const int first = block * WARP, element = smaller(first + threadIdx.x % WARP, result.count - 1);
+        block -= ceil_div(result.count, WARP);
+        if (!within(first, result.count)) return;
+        Real sum[1] = {};
+#pragma unroll 16
+        for (int turn = 0; turn < ceil_div(terms, P::threads / WARP); ++turn) {
+            const int i = turn * (P::threads / WARP) + threadIdx.x / WARP;
+            sum[0] += term(element / width, element % width, smaller(i, terms - 1)) * (i < terms);
+        }
+        block_sums<P::threads, WARP>(sum, [&](int lane, int, Real total) {
+            if (first + lane < result.count) result.data[first + lane] = total;
+        });
     };
 
-    int element = thread_index();
     if constexpr (DX::present) {
-        const int n = element / IN, in = element % IN;
-        if (within(element, DX::count)) {
-            dx(n, in) = sum_over(OUT, [&](int out) { return gradient(n, out) * w(out, in); });
-        }
-        element -= ceil_div(DX::count, P::threads) * P::threads;
+        fill(dx, IN, OUT, [&](int n, int in, int out) { return gradient(n, out) * w(out, in); });
     }
     if constexpr (DW::present) {
-        const int out = element / IN, in = element % IN;
-        if (within(element, DW::count)) {
-            dw(out, in) = sum_over(N, [&](int n) { return gradient(n, out) * x(n, in); });
-        }
-        element -= ceil_div(DW::count, P::threads) * P::threads;
+        fill(dw, IN, N, [&](int out, int in, int n) { return gradient(n, out) * x(n, in); });
     }
-    if constexpr (DB::present) {
-        if (within(element, OUT)) db(element) = sum_over(N, [&](int n) { return gradient(n, element); });
-    }
+    if constexpr (DB::present) fill(db, OUT, N, [&](int, int out, int n) { return gradient(n, out); });
 }
