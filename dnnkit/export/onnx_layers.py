@@ -1,0 +1,211 @@
+"""Each layer in ONNX's operators: its namesake where that means the same, and otherwise a few."""
+
+import functools
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from dnnkit import backend, nn
+from dnnkit.backend import Shape
+from dnnkit.backend.dtypes import FLOAT32
+from dnnkit.nn.batch_norm import BatchNorm
+from dnnkit.nn.conv import Conv, ConvTranspose
+from dnnkit.nn.pooling import AvgPool, MaxPool
+from dnnkit.nn.reshaping import View
+from dnnkit.nn.resizing import AdaptiveAvgPool, Resize
+from dnnkit.ops.pool import average
+from dnnkit.ops.window import Window
+
+_FLOAT, _FLOAT16 = 1, 10  # ONNX's numbers for these formats
+
+
+@dataclass
+class Operator:
+    kind: str
+    name: str
+    inputs: list[str]
+    output: str
+    attributes: dict[str, Any]
+
+
+class Writer:
+    """Collects operators and constants, named after the layer being written: its `place`."""
+
+    def __init__(self) -> None:
+        self.place = ""
+        self.operators: list[Operator] = []
+        self.constants: dict[str, np.ndarray] = {}
+        self._taken: set[str] = set()
+
+    def __call__(self, kind: str, *inputs: str, **attributes: Any) -> str:
+        """Add an operator, and return the name of its result."""
+        name = self.unique(f"{self.place}/{kind}")
+        self.operators.append(Operator(kind, name, list(inputs), name, attributes))
+        return name
+
+    def constant(self, name: str, values: Any, dtype: Any = FLOAT32) -> str:
+        name = self.unique(f"{self.place}.{name}")
+        self.constants[name] = backend.to_numpy(values).astype(dtype)
+        return name
+
+    def state(self, layer: nn.Layer, *names: str) -> list[str]:
+        """Those of a layer's parameters and buffers that it has."""
+        held = layer._held(nn.Buffer)
+        return [self.constant(name, held[name].data) for name in names if name in held]
+
+    def finish(self, result: str, name: str) -> None:
+        if not self.operators:  # a model of no layers
+            self("Identity", result)
+        self.operators[-1].output = name
+
+    def unique(self, name: str) -> str:
+        while name in self._taken:
+            name += "'"
+        self._taken.add(name)
+        return name
+
+
+@functools.singledispatch
+def translate(layer: nn.Layer, op: Writer, shape: Shape, *inputs: str) -> str:
+    """Write a layer, given the shape of its first input, and return the name of its result."""
+    match layer:
+        case nn.ReLU():
+            return op("Relu", *inputs)
+        case nn.LeakyReLU():
+            return op("LeakyRelu", *inputs, alpha=layer.negative_slope)
+        case nn.Sigmoid() | nn.Tanh() | nn.Dropout():
+            return op(type(layer).__name__, *inputs)
+        case nn.Softmax():
+            return op("Softmax", *inputs, axis=layer.dim)
+        case nn.Scale():
+            return op("Mul", *inputs, op.constant("factor", layer.factor))
+        case nn.Add():
+            return op("Add" if len(inputs) == 2 else "Sum", *inputs)
+        case nn.Concat():
+            return op("Concat", *inputs, axis=layer.dim)
+        case View():
+            sizes = (-1, *layer.output_shape(shape)[1:])
+            return op("Reshape", *inputs, op.constant("shape", sizes, np.int64))
+    raise TypeError(f"layer {op.place}, {layer._title()}, has no form in ONNX")
+
+
+@translate.register
+def _linear(layer: nn.Linear, op: Writer, shape: Shape, x: str) -> str:
+    weight, bias = backend.to_numpy(layer.weight.data), op.state(layer, "bias")
+    if isinstance(layer, nn.HalfLinear):  # round both operands, and sum in float32
+        x, weight = op("Cast", op("Cast", x, to=_FLOAT16), to=_FLOAT), weight.astype(np.float16)
+    if len(shape) == 2:
+        return op("Gemm", x, op.constant("weight", weight), *bias, transB=1)
+    y = op("MatMul", x, op.constant("transposed_weight", weight.T))
+    return op("Add", y, *bias) if bias else y
+
+
+@translate.register
+def _conv(layer: Conv, op: Writer, shape: Shape, x: str) -> str:
+    operands = op.state(layer, "weight", "bias")
+    return op("Conv", x, *operands, group=layer.groups, **_sliding(layer.window))
+
+
+@translate.register
+def _conv_transpose(layer: ConvTranspose, op: Writer, shape: Shape, x: str) -> str:
+    attributes = _sliding(layer.window) | {"group": layer.groups}
+    if all(extra < step for extra, step in zip(layer.output_padding, layer.stride, strict=True)):
+        operands = op.state(layer, "weight", "bias")
+        return op("ConvTranspose", x, *operands, output_padding=layer.output_padding, **attributes)
+
+    # ONNX Runtime has no room for so much output padding: extend and crop in steps of their own.
+    pads = attributes.pop("pads")
+    y = op("ConvTranspose", x, *op.state(layer, "weight"), **attributes)
+    y = _pad(op, y, [*[0] * layer.ndim, *layer.output_padding], 0.0)
+    y = _pad(op, y, [-amount for amount in pads], 0.0)
+    if layer.bias is None:
+        return y
+    return op("Add", y, op.constant("bias", layer.bias.data.reshape(-1, *[1] * layer.ndim)))
+
+
+@translate.register
+def _max_pool(layer: MaxPool, op: Writer, shape: Shape, x: str) -> str:
+    """`ceil_mode` becomes padding, since programs that read ONNX disagree about its last window."""
+    attributes = _sliding(layer._window_for(shape))
+    kernel_twice = layer.kernel_size * 2
+    if any(pad >= size for pad, size in zip(attributes["pads"], kernel_twice, strict=True)):
+        x = _pad(op, x, attributes.pop("pads"), -math.inf)  # more than MaxPool itself may have
+    return op("MaxPool", x, **attributes)
+
+
+@translate.register
+def _average_pool(layer: AvgPool, op: Writer, shape: Shape, x: str) -> str:
+    window, counted = layer._window_for(shape), layer.count_include_pad
+    attributes = _sliding(window) | {"dilations": None, "count_include_pad": int(counted)}
+    y = op("AveragePool", x, **attributes)
+    if window == layer.window or not counted:
+        return y
+    # What `ceil_mode` added has just been counted as padding, and should not have been.
+    counts = average.counts(window, shape[2:], layer.window.padding, np.float32(0))
+    return op("Mul", y, op.constant("correction", math.prod(window.kernel) / counts))
+
+
+@translate.register
+def _batch_norm(layer: BatchNorm, op: Writer, shape: Shape, x: str) -> str:
+    if layer.affine and layer.track_running_stats and not layer.per_activation:
+        operands = op.state(layer, "weight", "bias", "running_mean", "running_var")
+        return op("BatchNormalization", x, *operands, epsilon=layer.eps)
+
+    summed = range(1 + len(layer._features), len(shape))
+    spread = (*layer._features, *[1] * len(summed))
+    state = {
+        name: op.constant(name, buffer.data.reshape(spread))
+        for name, buffer in layer._held(nn.Buffer).items()
+        if name != "num_batches_tracked"
+    }
+    if layer.track_running_stats:
+        centred, variance = op("Sub", x, state["running_mean"]), state["running_var"]
+    else:
+        axes = op.constant("axes", [0, *summed], np.int64)
+        centred = op("Sub", x, op("ReduceMean", x, axes))
+        variance = op("ReduceMean", op("Mul", centred, centred), axes)
+    y = op("Div", centred, op("Sqrt", op("Add", variance, op.constant("eps", layer.eps))))
+    return op("Add", op("Mul", y, state["weight"]), state["bias"]) if layer.affine else y
+
+
+@translate.register
+def _resize(layer: Resize, op: Writer, shape: Shape, x: str) -> str:
+    old, new = shape[2:], layer.output_shape(shape)[2:]
+    if isinstance(layer, AdaptiveAvgPool) and max(new) == 1:
+        return op("GlobalAveragePool", x)
+    factors = [max(after // before, 1) for before, after in zip(old, new, strict=True)]
+    whole = all(n * factor == after for n, factor, after in zip(old, factors, new, strict=True))
+    if (
+        isinstance(layer, nn.Upsample)
+        and whole
+        and layer._steps(old, new) == [1 / f for f in factors]
+    ):
+        operands = (x, "", op.constant("scales", [1, 1, *factors]))
+        if layer.mode == "nearest":
+            return op("Resize", *operands, mode="nearest")
+        places = "align_corners" if layer.align_corners else "half_pixel"
+        return op("Resize", *operands, mode="linear", coordinate_transformation_mode=places)
+
+    # At uneven ratios, programs round differently. The layer's own matrices leave no doubt.
+    next_axis_last = [0, 1, *range(3, len(shape)), 2]
+    for matrix in layer._matrices(shape, FLOAT32, "cpu"):
+        x = op("MatMul", op("Transpose", x, perm=next_axis_last), op.constant("matrix", matrix.T))
+    return x
+
+
+def _sliding(window: Window) -> dict[str, Any]:
+    before, after = zip(*window.padding, strict=True)
+    return {
+        "kernel_shape": window.kernel,
+        "strides": window.stride,
+        "dilations": window.dilation,
+        "pads": (*before, *after),
+    }
+
+
+def _pad(op: Writer, x: str, pads: Any, value: float) -> str:
+    """`pads` has the amount before each spatial axis, and then that after each."""
+    axes = op.constant("axes", range(2, 2 + len(pads) // 2), np.int64)
+    return op("Pad", x, op.constant("pads", pads, np.int64), op.constant("filling", value), axes)
