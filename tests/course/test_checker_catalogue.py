@@ -1,0 +1,128 @@
+"""The catalogue, against solutions and mistakes written apart from it."""
+
+import inspect
+
+import numpy as np
+import pytest
+import student_layers
+import student_losses
+import student_windows
+import torch
+
+import dnnkit as dk
+from dnnkit import nn
+from dnnkit.course import catalogue
+
+STUDENTS = (student_windows, student_layers, student_losses)
+SLIPS = {solution: slips for module in STUDENTS for solution, slips in module.SLIPS.items()}
+STRANGE = {solution: edits for module in STUDENTS for solution, edits in module.STRANGE.items()}
+BUILT_IN = [e for e in catalogue.known().values() if catalogue._origin(e).startswith("dnnkit.")]
+FAMILIES = list({id(e.mistakes): e for e in reversed(BUILT_IN)}.values())  # the first of each
+
+
+def edited(solution, *edits):
+    source = inspect.getsource(solution)
+    for old, new in zip(edits[::2], edits[1::2], strict=True):
+        assert old in source, f"{solution.__name__} has no {old!r}"
+        source = source.replace(old, new, 1)
+    namespace = dict(vars(inspect.getmodule(solution)))
+    exec(source, namespace)
+    return namespace[solution.__name__]
+
+
+def exercise_of(solution):
+    is_class = isinstance(solution, type)
+    return catalogue.for_class(solution) if is_class else catalogue.named(solution.__name__)
+
+
+def check(solution):
+    return dk.check(solution, exercise=None if isinstance(solution, type) else solution.__name__)
+
+
+def pairs(table):
+    return [
+        pytest.param(solution, item, id=f"{solution.__name__}-{number}")
+        for solution, items in table.items()
+        for number, item in enumerate(items)
+    ]
+
+
+@pytest.mark.parametrize("solution", SLIPS, ids=lambda solution: solution.__name__)
+def test_right_solutions_pass_on_any_seed(solution, monkeypatch):
+    report = check(solution)
+    assert report.passed and report.mistake is None, report
+    for seed in ("a", "b7"):
+        monkeypatch.setenv("DNNKIT_GRADING_SEED", seed)
+        assert report.grade(points=3).points == 3
+
+
+@pytest.mark.parametrize(("solution", "slip"), pairs(SLIPS))
+def test_each_slip_is_named(solution, slip):
+    words, *edits = slip
+    report = check(edited(solution, *edits))
+    assert not report.passed and words in (report.mistake or ""), report
+    assert report.score < 1
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("solution", "slip"), pairs(SLIPS))
+def test_each_slip_is_named_on_private_seeds(solution, slip, monkeypatch):
+    words, *edits = slip
+    report = check(edited(solution, *edits))
+    for seed in range(2, 12):
+        monkeypatch.setenv("DNNKIT_GRADING_SEED", str(seed))
+        hidden = report.grade(points=1).report
+        assert words in (hidden.mistake or ""), hidden
+
+
+def test_the_slips_cover_the_catalogue():
+    written = {}
+    for solution, slips in SLIPS.items():
+        written.setdefault(exercise_of(solution).name, []).extend(slip[0] for slip in slips)
+    written["HalfLinear"] += written["Linear"]  # they share their backward and its mistakes
+    layers = [e for e in FAMILIES if isinstance(e.reference, type) or e.name in written]
+    sentences = {(e.name, mistake.sentence) for e in layers for mistake in e.mistakes}
+    assert [(n, s) for n, s in sentences if not any(words in s for words in written[n])] == []
+    assert len({sentence for _, sentence in sentences}) >= 150
+
+
+@pytest.mark.parametrize(("solution", "edit"), pairs(STRANGE))
+def test_other_faults_fail_without_a_name(solution, edit):
+    report = check(edited(solution, *edit))
+    assert report.status == "failed" and report.mistake is None, report
+    assert "does not recognise" in report.message
+
+
+def test_two_mistakes_at_once_are_both_named():
+    report = check(edited(student_windows.TapConv, "dxp[at] +=", "dxp[at] =", "g.sum", "g.mean"))
+    assert "windows overlap" in report.message and "bias gradient is an average" in report.message
+    assert report.score == pytest.approx(2 / 3)
+
+
+@pytest.mark.parametrize("exercise", FAMILIES, ids=lambda exercise: exercise.name)
+def test_the_probes_tell_the_known_mistakes_apart(exercise):
+    exercise.verify(seeds=1)
+
+
+def test_every_library_layer_has_an_exercise_that_it_passes():
+    kinds = [kind for kind in map(vars(nn).get, nn.__all__) if isinstance(kind, type)]
+    kinds = [k for k in kinds if issubclass(k, nn.Layer | nn.Loss) and not issubclass(k, nn.Graph)]
+    for kind in set(kinds) - {nn.Layer, nn.Loss}:
+        report = dk.check(kind)
+        assert report.passed and f"nn.{kind.__name__} on" in repr(report), report
+
+
+def test_im2col_and_col2im_are_pytorchs_unfold_and_fold():
+    def unfold(x, k, stride, padding):
+        return torch.nn.functional.unfold(torch.tensor(x), k, 1, padding, stride).numpy()
+
+    def fold(columns, shape, k, stride, padding):
+        return torch.nn.functional.fold(torch.tensor(columns), shape[2:], k, 1, padding, stride)
+
+    for name, oracle in (("im2col", unfold), ("col2im", fold)):
+        exercise = catalogue.named(name)
+        for arguments in exercise.probes(np.random.default_rng(0)):
+            np.testing.assert_allclose(
+                exercise.reference(*arguments), oracle(*arguments), atol=1e-12
+            )
+    assert "calls torch" in dk.check(unfold, exercise="im2col").message
