@@ -137,6 +137,16 @@ def test_replacing_a_layer_takes_effect_unless_it_does_not_fit():
     assert model.out is new
 
 
+def test_a_trainer_notices_a_replaced_layer():
+    data = dk.datasets.mnist_sample()
+    trainer = dk.Trainer(dk.models.mlp(hidden=[4]), data, device="cpu")
+    trainer.predict(data.test.images[:2])
+    trainer.model.act1 = nn.Scale(0)
+    np.testing.assert_allclose(
+        trainer.predict(data.test.images[:2])[1], trainer.model.fc2.bias.data
+    )
+
+
 @pytest.mark.parametrize("clone", [copy.deepcopy, lambda m: pickle.loads(pickle.dumps(m))])
 def test_a_copy_is_independent(clone):
     model = small()

@@ -1,4 +1,4 @@
-"""Half precision costs no accuracy on MNIST."""
+"""What the models reach on the full data sets."""
 
 import functools
 
@@ -36,3 +36,12 @@ def test_half_ends_within_three_tenths_of_a_point(full, half, precision, data_ro
     print("float32 {:.2%}, half {:.2%}".format(*accuracies))
     assert min(accuracies) > 0.975
     assert abs(accuracies[0] - accuracies[1]) <= 0.003
+
+
+def test_the_small_cifar_network_learns_visibly_in_400_steps(data_root, device):
+    dk.seed(0)
+    data = dk.datasets.cifar10(data_root)
+    trainer = dk.Trainer(dk.models.cifar_net(), data, device=device, deterministic=True)
+    trainer.fit(steps=400, progress=False)
+    print(f"{(accuracy := trainer.evaluate().accuracy):.2%}")
+    assert accuracy > 0.5
