@@ -1,8 +1,21 @@
 """Training: the loop, its record, and the ways of looking in on it. Read trainer.py, then step.py."""
 
+from dnnkit.training.diagnosis import Diagnosis, Finding
 from dnnkit.training.evaluation import Evaluation
 from dnnkit.training.history import Event, History
+from dnnkit.training.snapshot import Snapshot
 from dnnkit.training.state import State
+from dnnkit.training.timeline import Timeline
 from dnnkit.training.trainer import Trainer
 
-__all__ = ["Evaluation", "Event", "History", "State", "Trainer"]
+__all__ = [
+    "Diagnosis",
+    "Evaluation",
+    "Event",
+    "Finding",
+    "History",
+    "Snapshot",
+    "State",
+    "Timeline",
+    "Trainer",
+]

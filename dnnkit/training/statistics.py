@@ -6,6 +6,7 @@ NaN and infinity are counted, and otherwise left out: one of them would spoil ev
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import ml_dtypes
 import numpy as np
@@ -71,20 +72,28 @@ def summarise(arrays: Mapping[str, Array]) -> dict[str, Statistics]:
         return results
 
 
-def histogram(array: Array, bins: int) -> tuple[np.ndarray, float, float, Statistics]:
+class Histogram(NamedTuple):
     """Counts in equal bins, the range that the bins cover, and the array's statistics."""
+
+    counts: np.ndarray
+    low: float
+    high: float
+    statistics: Statistics
+
+
+def histogram(array: Array, bins: int) -> Histogram:
     with backend.lock:
         xp, values = backend.namespace(array), flat(array)
         statistics = summarise({"": values})[""]
         if statistics.not_finite == statistics.count:
-            return np.zeros(bins, int), -1.0, 1.0, statistics
+            return Histogram(np.zeros(bins, int), -1.0, 1.0, statistics)
         low, high = statistics.low, statistics.high
         if low == high:
             low, high = low - 1, high + 1
         values = _finite(values) if statistics.not_finite else values
         places = ((values - low) * (bins / (high - low))).astype(np.int32)
         counts = xp.bincount(xp.minimum(places, bins - 1), minlength=bins)
-        return backend.to_numpy(counts), low, high, statistics
+        return Histogram(backend.to_numpy(counts), low, high, statistics)
 
 
 @dataclass(frozen=True)
@@ -99,7 +108,7 @@ class Exponents:
     def underflow(self, dtype: str, *, by_size: bool = False) -> float:
         """The share of the non-zero values that this format would round to zero.
 
-        `by_size` weighs each by its magnitude, so that losing the negligible ones counts for little.
+        `by_size` weighs each by its magnitude, so that losing negligible ones counts for little.
         """
         weights = self.counts * 2.0**self.POWERS if by_size else self.counts
         lost = representable(dtype)[0] - 1 > self.POWERS  # below half of the smallest number
@@ -133,13 +142,25 @@ def count_exponents(arrays: Mapping[str, Array]) -> dict[str, Exponents]:
     return {n: Exponents(row[1:255], int(row[255])) for n, row in zip(arrays, rows, strict=True)}
 
 
-def condense(values: np.ndarray, most: int) -> tuple[np.ndarray, ...]:
-    """A curve of one value a step, as at most `most` points: step, mean, least and greatest.
+class Condenser:
+    """Turns a curve of one value a step into at most `most` points, however long it grows.
 
-    A point covers a power of two of steps, so that a growing curve does not shimmer.
+    A point covers a power of two of steps, so that a growing curve does not shimmer, and so that
+    only the points at its end need working out again.
     """
-    width = 1 << max(math.ceil(len(values) / most) - 1, 0).bit_length()
-    starts = np.arange(0, len(values), width)
-    ends = np.minimum(starts + width, len(values))
-    total, low, high = (each.reduceat(values, starts) for each in (np.add, np.fmin, np.fmax))
-    return ends, total / (ends - starts), low, high
+
+    def __init__(self, most: int) -> None:
+        self.most, self.width = most, 0
+        self.complete = np.empty((4, 0))
+
+    def __call__(self, values: np.ndarray) -> np.ndarray:
+        """Four rows: each point's last step, its mean, its least value and its greatest."""
+        width = 1 << max(math.ceil(len(values) / self.most) - 1, 0).bit_length()
+        if width != self.width:
+            self.width, self.complete = width, np.empty((4, 0))
+        starts = np.arange(self.complete.shape[1] * width, len(values), width)
+        ends = np.minimum(starts + width, len(values))
+        total, low, high = (each.reduceat(values, starts) for each in (np.add, np.fmin, np.fmax))
+        points = np.hstack([self.complete, [ends, total / (ends - starts), low, high]])
+        self.complete = points[:, : len(values) // width]
+        return points

@@ -26,7 +26,7 @@ from dnnkit.training.autosave import Autosave
 from dnnkit.training.files import File
 from dnnkit.training.history import History, Score
 from dnnkit.training.objective import Objective
-from dnnkit.training.probe import Snapshot, take_snapshot
+from dnnkit.training.snapshot import Snapshot, example
 from dnnkit.training.step import Stepper, settings_of
 
 
@@ -237,9 +237,14 @@ class Trainer:
             outputs = evaluation.outputs_for(stepper, Batches(split, self.data, self.device))
             return backend.to_numpy(outputs)
 
-    def probe(self) -> Snapshot:
-        """Activations, gradients, statistics and algorithm choices, without changing any of them."""
-        return take_snapshot(self)
+    def probe(self, *, examples: int | None = None, image: int | None = None) -> Snapshot:
+        """Rehearse the next step, changing nothing: activations, gradients and a diagnosis.
+
+        It takes the whole batch, or its first `examples`. Test image number `image` goes first.
+        """
+        guest = None if image is None else example(self.data.test, image)
+        with self._working():
+            return Snapshot(self, examples, guest)._settle()
 
     @property
     def plan(self) -> Plan:

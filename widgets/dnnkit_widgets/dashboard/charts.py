@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from ..drawing.charts import Axis, Bars, Chart, HeatMap
+from dnnkit_widgets.drawing.charts import Axis, Bars, Chart, HeatMap
 
 
 @dataclass
@@ -20,10 +20,15 @@ class PagedMaps(HeatMap):
 
 @dataclass
 class Contest(Bars):
-    """The times of a race, the algorithms that may be asked for, and the one that was."""
+    """The times of a race, the algorithms that may be asked for, and the one that was.
 
+    Where there was no race, `summary` says why.
+    """
+
+    layer: str
     options: Sequence[dict[str, Any]]
     requested: str
+    summary: str
 
 
 @dataclass
@@ -46,7 +51,7 @@ class Gallery(Chart):
 
 @dataclass
 class Node:
-    """A row of a `Diagram`. `inputs` are earlier rows; a click inspects `layer`."""
+    """A `Diagram` row. `inputs` are earlier rows. A click inspects the last of `layers`."""
 
     name: str
     kind: str
@@ -54,18 +59,18 @@ class Node:
     shape: str
     inputs: Sequence[int]
     _: KW_ONLY
-    layer: str = ""
+    layers: Sequence[str] = ()
     tooltip: str = ""
     parameters: int = 0
     seconds: float | None = None
     algorithm: str = ""
-    chosen: bool = False
 
 
 @dataclass
 class Diagram(Chart):
     nodes: Sequence[Node]
     compiled: bool
+    chosen: str
 
 
 @dataclass

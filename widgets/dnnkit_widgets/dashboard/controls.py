@@ -1,5 +1,6 @@
 """The buttons and sliders above the dashboard."""
 
+import math
 import threading
 from collections.abc import Callable
 from functools import partial
@@ -7,9 +8,9 @@ from typing import Any
 
 import ipywidgets
 
-from .loop import Loop
+from dnnkit_widgets.dashboard.loop import Loop
 
-_SPEEDS = (1, 3, 10, 30, 100, 300, 1000)
+_SPEEDS = (1, 3, 10, 30, 100, 300, 1000, math.inf)
 _MAIN_BUTTON = {
     "training": "Pause",
     "paused": "Resume",
@@ -36,11 +37,9 @@ class Controls(ipywidgets.HBox):
             readout_format=".2g",
             continuous_update=False,
         )
-        speeds = sorted({*_SPEEDS, loop.speed or 1})
-        options = [*((f"{speed:g} steps/s", speed) for speed in speeds), ("full", float("inf"))]
-        speed = ipywidgets.SelectionSlider(
-            options=options, value=loop.speed or float("inf"), description="speed"
-        )
+        options = [(f"{speed:g} steps/s", speed) for speed in sorted({*_SPEEDS, loop.speed})]
+        options[-1] = ("full", math.inf)
+        speed = ipywidgets.SelectionSlider(options=options, value=loop.speed, description="speed")
         self._rate.observe(self._on_rate, "value")
         speed.observe(lambda change: perform(partial(loop.set_speed, change.new)), "value")
         super().__init__(

@@ -1,5 +1,6 @@
 """The little that a run needs to know about the Jupyter kernel around it."""
 
+import os
 import sys
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -20,6 +21,16 @@ def _kernel() -> Any:
 
 def in_notebook() -> bool:
     return _kernel() is not None
+
+
+def is_grading() -> bool:
+    return "NBGRADER_EXECUTION" in os.environ
+
+
+def is_attended() -> bool:
+    """Whether a person may be watching. Programs that run notebooks say that nobody can type."""
+    request = in_notebook() and not is_grading() and _kernel().get_parent()
+    return bool(request and request["content"].get("allow_stdin"))
 
 
 def current_execution() -> Execution | None:

@@ -1,79 +1,74 @@
 """`live`, and the handle that it returns."""
 
 import asyncio
-from collections.abc import Generator
-from numbers import Integral, Real
+import math
+import weakref
+from collections.abc import Callable, Generator
+from concurrent.futures import Future
+from functools import partial
+from numbers import Real
 from typing import TYPE_CHECKING, Any
 
-import ipywidgets
-from IPython.display import display
-
 from dnnkit.training import Timeline, Trainer
-
-from . import kernel
-from .controls import Controls
-from .dashboard import Dashboard
-from .loop import Loop
+from dnnkit_widgets.dashboard import kernel, tabs
+from dnnkit_widgets.dashboard.loop import Loop
+from dnnkit_widgets.dashboard.output import LiveOutput, Output
+from dnnkit_widgets.dashboard.scene import Scene
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-_open_runs: list["Run"] = []
+_open_runs: "weakref.WeakSet[Run]" = weakref.WeakSet()
 
 
 def live(
     trainer: Trainer,
     *,
-    epochs: int | None = None,
+    epochs: float | None = None,
     steps: int | None = None,
     speed: float | None = None,
     paused: bool = False,
     tab: str = "Overview",
+    layer: str | None = None,
 ) -> "Run":
     """Show the dashboard and train in the background. Returns at once.
 
     It trains for `epochs` or `steps` more (one epoch, if neither is given), at no more than `speed`
-    steps a second. An earlier run of the same model, or from the same cell, is closed first.
+    steps a second while someone watches. `tab` and `layer` say what to show first. An earlier run
+    of the same model, or from the same cell, is closed.
     """
     if not isinstance(trainer, Trainer):
         raise TypeError(f"live needs a dk.Trainer, not a {type(trainer).__name__}")
-    if epochs is not None and steps is not None:
-        raise ValueError("give epochs or steps, not both")
-    for name, count in {"epochs": epochs, "steps": steps}.items():
-        if count is not None and not (isinstance(count, Integral) and count > 0):
-            raise ValueError(f"{name} must be a whole number above zero, not {count!r}")
     if speed is not None and not (isinstance(speed, Real) and speed > 0):
         raise ValueError(f"speed must be a number of steps a second above zero, not {speed!r}")
+    count = trainer._steps_for(epochs, steps)
+    scene = Scene(trainer)
+    scene.look(tab=tabs.checked(tab), layer=layer)
 
     now = kernel.current_execution()
     for run in list(_open_runs):
         then = run._execution
         if now and then and then.cell == now.cell and then != now:
-            run._call(lambda run=run: run._close(leave_still=False))  # type: ignore[misc]
+            run._call(partial(run._close, leave_still=False))  # its output has been cleared
         elif run.trainer.model is trainer.model:
             run.close()
-    return Run(Loop(trainer, steps or (epochs or 1) * trainer.steps_per_epoch, speed, paused), tab)
+    limit = speed if speed and kernel.is_attended() else math.inf
+    return Run(Loop(trainer, count, limit, paused), scene)
 
 
 class Run:
-    """A training run behind a dashboard, from `live`. `await run` waits for its end.
+    """A training run behind a dashboard, from `live`. `await run` waits for its end."""
 
-    When it ends, a dashboard that nobody has touched turns into a picture, which a saved notebook
-    can keep. One that is in use stays until it is closed.
-    """
-
-    def __init__(self, loop: Loop, tab: str) -> None:
-        self._loop = loop
-        self._execution = kernel.current_execution()
-        self._view = Dashboard(loop, tab)
-        self._controls = Controls(loop, self._view.perform, self._close)
-        self._box = ipywidgets.VBox([self._controls, self._view])
-        self._output: Any = None
-        if kernel.in_notebook():
-            self._output = display(self._live_bundle(), raw=True, display_id=True)
-        _open_runs.append(self)
+    def __init__(self, loop: Loop, scene: Scene) -> None:
+        self._loop, self._scene = loop, scene
+        self._execution, self._attended = kernel.current_execution(), kernel.is_attended()
+        self._output = (
+            LiveOutput(loop, scene, self._close) if self._attended else Output(loop, scene)
+        )
+        loop.on_end = self._on_end  # Through this, a run that trains outlives its variable.
+        _open_runs.add(self)
         kernel.on_idle_interrupt(_pause_all)
-        loop.begin(self._watch, self._on_end)
+        loop.submit(lambda: None)
 
     @property
     def trainer(self) -> Trainer:
@@ -86,9 +81,8 @@ class Run:
 
     @property
     def state(self) -> str:
-        """One of "training", "paused", "finished", "failed", and "closed" if closed before its end."""
-        cut_short = self._loop.closed and self._loop.state in ("training", "paused")
-        return "closed" if cut_short else self._loop.state
+        """One of "training", "paused", "finished" and "failed"; or "closed", if cut short."""
+        return "closed" if self._loop.closed and self._loop.state == "paused" else self._loop.state
 
     def pause(self) -> None:
         self._call(self._loop.pause)
@@ -105,25 +99,38 @@ class Run:
         """Go back to the start of this run. Settings changed since, such as the rate, stay."""
         self._call(self._loop.reset)
 
+    def change(self, **settings: Any) -> None:
+        """Set `lr`, `optimizer`, `precision`, `loss_scale` or `algorithm={layer: name}`."""
+        self._call(partial(self._loop.change, **settings))
+
+    def rewind(self, step: int) -> None:
+        """Go back to the last kept state at or before this step, and pause."""
+        self._call(partial(self._loop.rewind, step))
+
+    def fork(self, **settings: Any) -> None:
+        """After `rewind`: keep the old run as a branch, and train on with what `change` takes."""
+        self._call(partial(self._loop.fork, **settings))
+
     def close(self) -> None:
         """Stop for good, and replace the dashboard with a picture of its open tab."""
         self._call(self._close)
 
     def still(self, *, tab: str | None = None) -> "Figure":
         """A tab as a matplotlib figure; by default, the one that is open."""
-        return self._call(lambda: self._view.still(tab))
+        name = tabs.checked(tab or self._scene.tab)
+        return self._call(partial(self._output.sketch, name))()
 
     def wait(self, *, timeout: float | None = None) -> None:
         """Block until the run ends, and raise what it failed with. In a notebook, `await` it."""
         try:
-            self._loop.outcome.result(timeout)
+            self._outcome().result(timeout)
         except KeyboardInterrupt:
             self.pause()
             raise
 
     def __await__(self) -> Generator[Any, None, None]:
         try:  # The shield keeps an interrupted `await` from cancelling the outcome itself.
-            yield from asyncio.shield(asyncio.wrap_future(self._loop.outcome)).__await__()
+            yield from asyncio.shield(asyncio.wrap_future(self._outcome())).__await__()
         except asyncio.CancelledError:
             self.pause()
             raise
@@ -131,47 +138,36 @@ class Run:
     def __repr__(self) -> str:
         return f"<Run: {self.state} at step {self.trainer.step:,} of {self._loop.goal:,}>"
 
-    def _call(self, action: Any) -> Any:
+    def _ipython_display_(self) -> None:
+        """In the cell that started it, the dashboard says it all."""
+        if kernel.current_execution() != self._execution:
+            print(repr(self))
+
+    def _outcome(self) -> "Future[None]":
+        if self.state == "paused" and not self._attended:  # Nobody is there to press Resume.
+            self.resume()
+        return self._loop.outcome
+
+    def _call(self, action: Callable[[], Any]) -> Any:
         return self._loop.submit(action).result()
 
     # ---- In the loop's thread
 
-    def _watch(self, commanded: bool) -> None:
-        self._controls.follow()
-        self._view.follow(commanded)
-
     def _on_end(self) -> None:
-        self._view.score()
-        if self._view.touched or (self._view.seen and self._loop.error):
-            self._watch(commanded=True)
-            self._show_still(self._live_bundle())
-        else:
-            self._close()
-
-    def _live_bundle(self) -> dict[str, Any]:
-        view = {"version_major": 2, "version_minor": 0, "model_id": self._box.model_id}
-        return {"application/vnd.jupyter.widget-view+json": view, "text/plain": Dashboard.caption}
-
-    def _show_still(self, beside: dict[str, Any]) -> None:
-        if self._output is not None:
-            from ..drawing.stills import picture_bundle
-
-            still, _ = picture_bundle(self._view.still(), Dashboard.caption)
-            self._output.update(beside | still, raw=True)
+        if isinstance(self._loop.error, FloatingPointError):
+            self._scene.look(tab="Diagnosis")
+        self._output.show_end()
 
     def _close(self, *, leave_still: bool = True) -> None:
-        if self not in _open_runs:
-            return
-        _open_runs.remove(self)
-        self._loop.close()
-        try:
-            if leave_still:
-                self._show_still({})
-        finally:
-            for widget in (self._box, self._box.layout, self._controls, self._view):
-                widget.close()
+        if self in _open_runs:
+            _open_runs.remove(self)
+            self._loop.pause()
+            try:
+                self._output.close(leave_still)
+            finally:
+                self._loop.close()
 
 
 def _pause_all() -> None:
-    for run in _open_runs:
+    for run in list(_open_runs):
         run._loop.submit(run._loop.pause)

@@ -1,14 +1,16 @@
 """The dashboard's own kinds of chart in matplotlib."""
 
 import math
+import textwrap
+from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.patches import Rectangle
 
-from ..drawing.charts import Table, Unit
-from ..drawing.stills import COLOURS, draw, height, plain, sheet
-from .charts import Diagram, Gallery, Ridges
+from dnnkit_widgets.dashboard.charts import Contest, Diagram, Gallery, Ridges
+from dnnkit_widgets.drawing.charts import Bars, Table, Unit
+from dnnkit_widgets.drawing.stills import COLOURS, draw, height, plain, sheet
 
 __all__ = ["sheet"]  # Import it from here, and it knows the charts below.
 
@@ -29,7 +31,9 @@ def _gallery(chart: Gallery, axes: Axes) -> None:
         rgb = np.broadcast_to(image, (*image.shape[:2], 3))
         axes.imshow(rgb, extent=(left, left + 1, top + 1, top), interpolation="nearest")
         colour = COLOURS["red" if picture.wrong else "ink"]
-        text = f"{picture.caption[:10]} ({picture.detail[:12]})" if picture.wrong else picture.caption
+        text = (
+            f"{picture.caption[:10]} ({picture.detail[:12]})" if picture.wrong else picture.caption
+        )
         axes.text(left + 0.5, top + 1.1, plain(text), color=colour, size=7, ha="center", va="top")
         if picture.wrong:
             axes.add_patch(Rectangle((left, top), 1, 1, fill=False, color=colour, lw=2))
@@ -39,9 +43,19 @@ def _gallery(chart: Gallery, axes: Axes) -> None:
 
 
 @draw.register
+def _contest(chart: Contest, axes: Axes) -> None:
+    if chart.labels:
+        draw.dispatch(Bars)(chart, axes)
+    else:
+        text = textwrap.fill(plain(chart.summary), 45)
+        axes.text(0, 1, text, size=8, va="top", color=COLOURS["muted"])
+        axes.set_axis_off()
+
+
+@draw.register
 def _ridges(chart: Ridges, axes: Axes) -> None:
     rows = len(chart.steps)
-    look = {"facecolor": "#bcd8f0", "edgecolor": COLOURS["blue"], "lw": 0.8}
+    look: dict[str, Any] = {"facecolor": "#bcd8f0", "edgecolor": COLOURS["blue"], "lw": 0.8}
     for row, (centres, heights) in enumerate(zip(chart.centres, chart.heights, strict=True)):
         axes.fill_between(centres, -row, max(rows / 2, 1) * heights - row, **look)
     labelled = range(0, rows, rows // 8 + 1)

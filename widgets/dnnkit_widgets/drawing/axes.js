@@ -58,7 +58,16 @@ export function scale(axis, [least, greatest], [from, to], { spacing = 70, pad =
   const step = Math.max(roundStep(high - low, parts), whole ? 1 : 0);
   const ticks = axis.log ? logTicks(low, high, parts) : multiples(step, low, high);
   const format = UNITS[axis.unit ?? "number"];
-  return Object.assign(toPixel, { low, high, ticks, format, label: axis.label ?? "" });
+  const named = axis.names && nameTicks(axis.names, Math.abs(to - from));
+  return Object.assign(toPixel, { low, high, ticks, format, label: axis.label ?? "" }, named);
+}
+
+/** As many of the names as fit side by side along `length` pixels. */
+function nameTicks(names, length) {
+  const room = 6.5 * Math.max(...names.map((name) => name.length)) + 8;
+  const every = Math.ceil((room * names.length) / length);
+  const ticks = names.map((_, index) => index + 1).filter((tick) => (tick - 1) % every === 0);
+  return { ticks, format: (tick) => names[tick - 1] };
 }
 
 /** Write text in one call. `turned` text reads upwards; text too long for `fit` is cut short. */

@@ -3,6 +3,7 @@
 A component in the browser and a function in `stills.py` each know how to draw one.
 """
 
+import math
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
 from typing import Any, Literal
@@ -23,7 +24,7 @@ class Chart:
 
 @dataclass
 class Axis:
-    """An axis fits its data, except at an end that is given."""
+    """An axis fits its data, except at an end that is given. `names` stand at 1, 2, 3 and so on."""
 
     label: str = ""
     _: KW_ONLY
@@ -31,6 +32,7 @@ class Axis:
     log: bool = False
     low: float | None = None
     high: float | None = None
+    names: Sequence[str] | None = None
 
 
 @dataclass
@@ -140,6 +142,12 @@ class HeatMap(Chart):
     row_labels: Sequence[str] | None = None
     column_labels: Sequence[str] | None = None
     highlights: Sequence[Highlight] = ()
+
+
+def folded(vector: np.ndarray) -> np.ndarray:
+    """A long row as one tile of a `flat` heat map, a little wider than it is tall."""
+    rows = max(n for n in range(1, math.isqrt(vector.size) + 1) if vector.size % n == 0)
+    return vector.reshape(1, rows, -1)
 
 
 @dataclass

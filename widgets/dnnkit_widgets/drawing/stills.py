@@ -17,8 +17,8 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.patches import Rectangle
 
-from .charts import Axis, Bars, Chart, HeatMap, Histogram, Lines, Table
-from .frames import Frame
+from dnnkit_widgets.drawing.charts import Axis, Bars, Chart, HeatMap, Histogram, Lines, Table
+from dnnkit_widgets.drawing.frames import Frame
 
 COLOURS = {
     "blue": "#1f78c1",
@@ -105,7 +105,12 @@ def _apply(axis: Axis, axes: Axes, which: str) -> None:
         side.set_major_locator(ticker.MaxNLocator(6, steps=[1, 2, 5, 10], integer=whole))
     side.set_major_formatter(lambda value, _: _FORMATS[axis.unit](value))
     side.set_minor_formatter(ticker.NullFormatter())
+    if axis.names:
+        every = math.ceil(len(axis.names) * (max(map(len, axis.names)) + 2) / 70)
+        side.set_ticks(range(1, len(axis.names) + 1, every), map(plain, axis.names[::every]))
     axes.set(**{f"{which}lim": (axis.low, axis.high)})
+    if axis.log and np.ptp(np.log10(side.get_view_interval())) < 2.5:
+        side.set_major_locator(ticker.LogLocator(subs=(1, 2, 5)))
 
 
 def _drawable(values: Any, axis: Axis) -> np.ndarray:

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, ClassVar
 import anywidget
 import traitlets
 
-from .frames import Frame, pack
+from dnnkit_widgets.drawing.frames import Frame, pack
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -57,7 +57,7 @@ class View(anywidget.AnyWidget):
 
     def still(self) -> "Figure":
         """The charts of the current frame as a matplotlib figure."""
-        from .stills import sheet
+        from dnnkit_widgets.drawing.stills import sheet
 
         return sheet(self.frame())
 
@@ -111,7 +111,7 @@ class View(anywidget.AnyWidget):
 
     def _repr_mimebundle_(self, **kwargs: Any) -> Any:
         """The widget, with a still for readers that have no kernel."""
-        from .stills import picture_bundle
+        from dnnkit_widgets.drawing.stills import picture_bundle
 
         live, _ = super()._repr_mimebundle_(**kwargs) or ({}, {})
         data, metadata = picture_bundle(self.still(), self.caption)

@@ -2,18 +2,24 @@
 
 import { BarChart } from "../../drawing/bar-chart.js";
 import { card } from "../../drawing/card.js";
-import { element } from "../../drawing/dom.js";
+import { element, setText } from "../../drawing/dom.js";
 import { count, number } from "../../drawing/format.js";
-import { button, menu, slider } from "../../drawing/inputs.js";
+import { button, menu, slider, toggle } from "../../drawing/inputs.js";
 
 /** The race for one direction of a convolution, and a menu that overrules it. */
 export function algorithmCard(direction, send) {
-  const choice = menu("use", (name) => send("algorithm", { direction, name }));
-  const bars = new BarChart();
+  let layer = "";
+  const choice = menu("use", (name) => send("algorithm", { layer, direction, name }));
+  const [bars, summary] = [new BarChart(), element("p")];
   const chart = {
-    element: element("div.dk-race", {}, bars.element, choice.element),
+    element: element("div.dk-race", {}, bars.element, summary, choice.element),
     update(race) {
+      layer = race.layer;
+      bars.element.hidden = race.labels.length === 0;
       bars.update(race);
+      summary.hidden = !race.summary;
+      setText(summary, race.summary);
+      choice.element.hidden = race.options.length === 0;
       choice.update(race.options, race.requested);
     },
   };
@@ -24,7 +30,16 @@ export function lossScaleSlider(send) {
   const format = (exponent) => `× ${number(2 ** exponent)}`;
   const onChange = (exponent) => send("loss_scale", { scale: 2 ** exponent });
   const input = slider("loss scale", onChange, { max: 24, format });
-  return { element: input.element, update: ({ exponent }) => input.update(exponent) };
+  const mode = toggle("Scaling", { false: "Fixed", true: "Dynamic" }, (dynamic) =>
+    dynamic === "true" ? send("loss_scale", { scale: "dynamic" }) : onChange(input.input.value),
+  );
+  return {
+    element: element("div.dk-row", {}, input.element, mode.element),
+    update({ exponent, dynamic }) {
+      input.update(exponent);
+      mode.update(dynamic);
+    },
+  };
 }
 
 /** A slider over the kept states. */
@@ -46,9 +61,9 @@ export function forkForm(send) {
   let changes = {};
   const value = menu("to", () => {});
   const showValues = () => {
-    const { options, suggested } = changes[setting.input.value];
+    const options = changes[setting.input.value];
     value.element.hidden = options.length === 0;
-    value.update(options, suggested);
+    value.update(options, options[0]);
   };
   const setting = menu("change", showValues);
   const fork = () => send("fork", { setting: setting.input.value, value: value.input.value });

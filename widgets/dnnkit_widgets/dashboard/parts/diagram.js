@@ -4,7 +4,7 @@
 import { arrowKeysPress, element, listIn, setChosen, setText } from "../../drawing/dom.js";
 import { count, seconds } from "../../drawing/format.js";
 
-const ROW = 26; // pixels, as in dashboard.css
+const ROW = 26; // pixels, as in parts.css
 const SPINE = 34;
 const HEADINGS = ["layer", "output", "parameters", "time", "algorithm"];
 
@@ -42,9 +42,10 @@ export class Diagram {
     const cells = [title, shape, parameters, time, algorithm];
     const row = element("button.dk-node", { onclick: () => onPick(row.value) }, ...cells);
     const update = (node) => {
-      Object.assign(row, { value: node.layer, title: `${node.tooltip}\n${node.algorithm}`.trim() });
+      Object.assign(row, { value: node.layers.at(-1) ?? "", title: node.tooltip.trim() });
+      algorithm.title = node.algorithm;
       row.dataset.family = node.family;
-      setChosen(row, node.chosen);
+      setChosen(row, node.layers.includes(this.chosen));
       setText(kind, node.kind);
       setText(name, node.name);
       setText(shape, node.shape);
@@ -56,7 +57,8 @@ export class Diagram {
     return { element: row, update };
   }
 
-  update({ nodes }) {
+  update({ nodes, chosen }) {
+    this.chosen = chosen;
     this.longest = Math.max(...nodes.map((node) => node.seconds)) || 1;
     this.show(nodes);
     const paths = nodes.flatMap((node, to) => node.inputs.map((from) => edge(from, to)));

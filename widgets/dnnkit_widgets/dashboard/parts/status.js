@@ -4,7 +4,7 @@ import { element, listIn, setText } from "../../drawing/dom.js";
 import { UNITS } from "../../drawing/format.js";
 
 function figure() {
-  const [label, value] = [element("dt"), element("dd")];
+  const [label, value] = [element("span"), element("b")];
   const node = element("div", {}, label, value);
   const update = (reading) => {
     node.dataset.reading = reading.label;
@@ -17,7 +17,7 @@ function figure() {
 export function statusLine() {
   const state = element("span.dk-state", { role: "status" });
   const subject = element("span.dk-subject");
-  const readings = element("dl.dk-readings");
+  const readings = element("div.dk-readings");
   const showReadings = listIn(readings, figure);
   const progress = element("progress", { max: 1, "aria-label": "Progress of the run" });
   const error = element("p.dk-alert.dk-failure", { role: "alert", hidden: true });

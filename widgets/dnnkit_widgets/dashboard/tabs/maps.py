@@ -5,17 +5,21 @@ from typing import Any
 
 import numpy as np
 
-from dnnkit.training import Arrays
-
-from ...drawing.charts import Axis, Colour, HeatMap, Histogram
-from ..charts import PagedMaps
+from dnnkit.training.snapshot import Arrays
+from dnnkit.training.statistics import Exponents
+from dnnkit_widgets.dashboard.charts import PagedMaps
+from dnnkit_widgets.drawing.charts import Axis, Colour, HeatMap, Histogram
 
 _LONGEST_SIDE = 32
 _ALL = slice(None)
 
 
-def _stride(size: tuple[int, ...], longest: int = _LONGEST_SIDE) -> int:
+def stride_for(size: tuple[int, ...], longest: int = _LONGEST_SIDE) -> int:
     return math.ceil(max(size) / longest)
+
+
+def share(part: int, whole: int) -> str:
+    return f"{part:,}" if part == whole else f"{part:,} of {whole:,}"
 
 
 def _fold(vector: np.ndarray) -> np.ndarray:
@@ -35,7 +39,7 @@ def feature_maps(
         each = min(math.prod(size), 256)
         per_page = min(room // each, 1024)
     else:
-        stride = _stride(tuple(size[-2:]))
+        stride = stride_for(tuple(size[-2:]))
         per_page = min(room // math.prod(math.ceil(n / stride) for n in size[-2:]), 64)
     first = first // per_page * per_page if first < channels else 0
     shown = range(channels)[first : first + per_page]
@@ -73,7 +77,7 @@ def weight_maps(title: str, arrays: Arrays, name: str, image_shape: tuple[int, .
         filters = min(shape[0], max(min(96, 4000 // math.prod(shape[2:])) // inputs, 1))
         kernels = arrays.part(name, (slice(filters), slice(inputs)))
         labels = [f"filter {k}, input {c}" for k, c in np.ndindex(filters, inputs)]
-        note = f"{len(labels)} of {shape[0] * shape[1]:,} kernels"
+        note = f"{share(len(labels), shape[0] * shape[1])} kernels"
         values = kernels.reshape(-1, *shape[2:])
         return HeatMap(title, values, palette="signed", tile_labels=labels, note=note)
     if len(shape) == 2 and shape[1] == math.prod(image_shape) <= 3072:  # one weight for each pixel
@@ -99,8 +103,26 @@ def distribution(title: str, arrays: Arrays, name: str, colour: Colour) -> Histo
     return Histogram(title, counts, low, high, Axis(), colour=colour, note=note)
 
 
+def sizes(title: str, exponents: Exponents, least: tuple[int, int], **look: Any) -> Histogram:
+    """Gradients differ too widely for equal bins: these are powers of two, over `least` or more."""
+    powers = exponents.POWERS
+    held = np.append(powers[exponents.counts > 0], least)
+    shown = (powers >= held.min() // 10 * 10) & (powers < held.max() // 10 * 10 + 10)
+    low, high = powers[shown][[0, -1]]
+    x = Axis(look.pop("label", ""), unit="log2")
+    return Histogram(title, exponents.counts[shown], low, high + 1, x, colour="purple", **look)
+
+
+def gradient_sizes(arrays: Arrays, name: str) -> Histogram:
+    exponents = arrays.exponents(name)
+    spoilt = exponents.not_finite
+    zeros = 1 - (exponents.counts.sum() + spoilt) / math.prod(arrays.shape(name))
+    note = f"{spoilt:,} not finite" if spoilt else f"besides {zeros:.0%} zeros"
+    return sizes("Sizes of gradients", exponents, (-30, -1), note=note)
+
+
 def thumbnails(images: np.ndarray) -> np.ndarray:
     """Byte images (N, C, H, W) as small grey or colour ones, (N, h, w, 1 or 3)."""
-    stride = _stride(images.shape[2:])
+    stride = stride_for(images.shape[2:])
     channels = _ALL if images.shape[1] == 3 else slice(1)
     return images[:, channels, ::stride, ::stride].transpose(0, 2, 3, 1)

@@ -113,6 +113,7 @@ const Predictions = (send) =>
   board({
     confusion: maps(5, 330),
     mistakes: gallery(send, 7, 6),
+    predictions: gallery(send, 12, 16),
     pad: card(new Pad({ onDraw: (strokes) => send("draw", { strokes }) }), { span: 3 }),
     seen: maps(4, 200),
     verdict: card(new BarChart(), { span: 5 }),

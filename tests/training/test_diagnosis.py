@@ -1,0 +1,139 @@
+"""Each kind of broken run is named, and healthy runs raise nothing."""
+
+import contextlib
+
+import numpy as np
+import pytest
+
+import dnnkit as dk
+from dnnkit import nn
+from dnnkit.optim import SGD, Adam
+
+
+@pytest.fixture(scope="module")
+def digits():
+    return dk.datasets.mnist_sample()
+
+
+def scaled(model, factor, layers=None):
+    for name, parameter in model.parameters().items():
+        if name.endswith("weight") and (layers is None or name.startswith(layers)):
+            parameter.data *= factor
+    return model
+
+
+def deep(activation, depth=6):
+    return dk.models.mlp(hidden=[64] * depth, activation=activation)
+
+
+def with_negative_bias():
+    model = dk.models.mlp()
+    model["fc2"].bias.data -= 3
+    return model
+
+
+def exploding():
+    """Its outputs are of a sound size: only the way back is too steep."""
+    return scaled(scaled(deep(nn.Tanh, 24), 6), 1 / 6, "fc25")
+
+
+class Root(nn.Layer):
+    """NaN forward for a negative input; after a ReLU, NaN backward instead."""
+
+    def forward(self, x):
+        self.y = x**0.5
+        return self.y
+
+    def backward(self, dy):
+        return dy / (2 * self.y)
+
+
+def with_root(**before):
+    layers = {"flatten": nn.Flatten(), "fc1": nn.Linear(784, 16)}
+    return nn.Sequential(layers, **before, root=Root(), fc2=nn.Linear(16, 10))
+
+
+HALF = {"precision": "float16", "optimizer": Adam(lr=0.01)}
+BROKEN = {  # the first finding's name and layer; the model, the trainer's options and the steps
+    "too fast": ("rate_too_high", None, dk.models.mlp, {"optimizer": SGD(1.0, 0.9)}, 80),
+    "too fast for LeNet": (
+        "rate_too_high",
+        None,
+        dk.models.lenet,
+        {"optimizer": SGD(1.0, 0.9)},
+        100,
+    ),
+    "too slow": ("rate_too_low", None, dk.models.mlp, {"optimizer": SGD(1e-4)}, 50),
+    "dead": ("dead_relus", "act2", with_negative_bias, {}, 5),
+    "saturated": ("saturated_units", "act1", lambda: scaled(deep(nn.Tanh, 1), 50, "fc1"), {}, 0),
+    "vanishing": ("vanishing_gradients", "fc1", lambda: deep(nn.Sigmoid), {}, 50),
+    "exploding": ("exploding_gradients", "fc1", exploding, {}, 0),
+    "too sure": ("wrong_initial_loss", None, lambda: scaled(dk.models.mlp(), 60, "fc3"), {}, 0),
+    "underflow": ("underflow", "fc1", lambda: deep(nn.Sigmoid), HALF | {"loss_scale": 1}, 5),
+    "overflow": ("overflow", None, dk.models.mlp, HALF | {"loss_scale": 2**30}, 20),
+    "NaN forward": ("not_finite", "root", with_root, {}, 1),
+    "NaN backward": ("not_finite", "root", lambda: with_root(relu=nn.ReLU()), {}, 1),
+}
+
+
+@pytest.mark.parametrize("seed", [0, *(pytest.param(n, marks=pytest.mark.slow) for n in (1, 2))])
+@pytest.mark.parametrize("case", BROKEN)
+def test_a_broken_run_is_named(digits, device, case, seed):
+    name, layer, model, options, steps = BROKEN[case]
+    dk.seed(seed)
+    trainer = dk.Trainer(model(), digits, device=device, seed=seed, deterministic=True, **options)
+    with contextlib.suppress(FloatingPointError):
+        trainer.fit(steps=steps, progress=False)
+    findings = list(trainer.probe().diagnosis)
+    if name == "rate_too_high" and findings[0].name == "not_finite":  # it has gone all the way
+        del findings[0]
+    assert (findings[0].name, findings[0].layer) == (name, layer), findings
+    if name == "not_finite":
+        assert case.split()[1] in findings[0].title
+
+
+def test_a_run_that_blows_up_is_told_where_and_why(digits, device):
+    dk.seed(0)
+    trainer = dk.Trainer(dk.models.mlp(), digits, SGD(1e4), device=device)
+    with pytest.raises(FloatingPointError):
+        trainer.fit(steps=50, progress=False)
+    assert trainer.probe().diagnosis.names[:2] == ["not_finite", "rate_too_high"]
+
+
+def test_learning_a_few_images_by_heart_is_overfitting(digits):
+    few = dk.datasets.Split(digits.train.images[:100], digits.train.labels[:100])
+    data = dk.datasets.Dataset("few", few, digits.test, digits.classes)
+    dk.seed(0)
+    trainer = dk.Trainer(dk.models.mlp(), data, device="cpu")
+    trainer.fit(steps=60, progress=False)
+    accuracy = trainer.evaluate().accuracy
+    (finding,) = trainer.probe().diagnosis
+    assert finding.name == "overfitting" and f"{accuracy:.0%}" in finding.evidence
+
+
+def test_a_layers_name_stays_text(digits):
+    layers = {"a": nn.Flatten(), "b": nn.Linear(784, 8), "<img>": Root(), "c": nn.Linear(8, 10)}
+    snapshot = dk.Trainer(nn.Sequential(layers), digits, device="cpu").probe()
+    for page in (snapshot._repr_html_(), snapshot.diagnosis._repr_html_()):
+        assert "<img>" not in page and "&lt;img&gt;" in page
+
+
+def stays_healthy(model, data, seed, steps):
+    dk.seed(seed)
+    trainer = dk.Trainer(model(), data, device="cpu", seed=seed, deterministic=True)
+    for goal in np.unique(np.linspace(0, steps**0.5, 16) ** 2 // 1).astype(int).tolist():
+        trainer.fit(steps=goal - trainer.step, progress=False, evaluate=True)
+        assert not trainer.probe().diagnosis, f"at step {goal}"
+    assert trainer.history.loss[-10:].mean() < 0.8 * trainer.history.loss[0]
+
+
+@pytest.mark.parametrize("seed", range(5))
+@pytest.mark.parametrize("model", [dk.models.lenet, dk.models.mlp])
+def test_a_healthy_run_on_digits_raises_nothing(digits, model, seed):
+    stays_healthy(model, digits, seed, steps=128)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("seed", range(5))
+def test_a_healthy_run_on_cifar_raises_nothing(data_root, seed):
+    stays_healthy(dk.models.cifar_net, dk.datasets.cifar10(data_root), seed, steps=400)

@@ -1,0 +1,79 @@
+"""What the reader has chosen to look at, and the library's instruments that do the looking."""
+
+import weakref
+from functools import cached_property
+from typing import Any
+
+from dnnkit import nn
+from dnnkit.datasets import Split
+from dnnkit.nn.conv import Conv
+from dnnkit.training import Snapshot, Trainer
+from dnnkit.training.exam import Exam
+from dnnkit.training.probe import Place, examples_within, places_in
+from dnnkit.training.snapshot import example
+
+_EXAMPLES = 32
+_VALUES = 2**25  # that a look's activations may hold; a large network gets fewer examples
+
+
+class Scene:
+    """The choices of tab, layer and image, and what the tabs remember from frame to frame."""
+
+    def __init__(self, trainer: Trainer) -> None:
+        self.trainer = trainer
+        places = places_in(trainer.model, trainer.data.train.images.shape[1:])
+        self.places = {place.name: place for place in places}
+        self.examples = min(examples_within(places, _VALUES), _EXAMPLES)
+
+        self.tab = "Overview"
+        self.layer = next(p.name for p in places[1:] if p.layer.parameters())
+        self.image = self.channel = 0
+        self.compiled = False
+        self.strokes: list[list[list[float]]] = []
+        self.choices = 0  # how many have been made
+
+        self.problem = ""  # what went wrong in the last look
+        self.is_unfinished = False  # a tab has left some of its work for the next frame
+        self.notes: dict[Any, Any] = {}
+        self.notes_on: weakref.WeakKeyDictionary[Any, dict[Any, Any]] = weakref.WeakKeyDictionary()
+
+    def look(self, *, layer: str | None = None, tab: str | None = None, **others: Any) -> None:
+        if layer is not None and layer not in self.places:
+            raise ValueError(f"layer must be one of {', '.join(self.places)}, not {layer!r}")
+        if layer is not None:
+            self.layer, self.channel = layer, 0
+        self.tab = tab or self.tab
+        for name in ("image", "channel", "compiled", "strokes"):
+            setattr(self, name, others.get(name, getattr(self, name)))
+        self.choices += 1
+
+    @cached_property
+    def exam(self) -> Exam:
+        return Exam(self.trainer)
+
+    def snapshot(self, guest: Split | None = None) -> Snapshot:
+        """A small look, in which the chosen test image comes first."""
+        guest = guest or example(self.trainer.data.test, self.image)
+        return Snapshot(self.trainer, self.examples, guest)
+
+    def nearest(self, has: Any) -> Place | None:
+        """The chosen layer if it passes the test; else the last that does, or the next."""
+        places = list(self.places.values())[1:]
+        at = list(self.places).index(self.layer)
+        return next((p for p in (*reversed(places[:at]), *places[at:]) if has(p.layer)), None)
+
+    @property
+    def convolution(self) -> Place | None:
+        return self.nearest(lambda layer: isinstance(layer, Conv))
+
+    def weight_name(self) -> str | None:
+        """The main parameter of the nearest layer that has a matrix or filters."""
+
+        def matrices(layer: nn.Layer) -> list[str]:
+            return [name for name, p in layer.parameters().items() if len(p.shape) > 1]
+
+        place = self.nearest(matrices)
+        if place is None:
+            return None
+        parameter = place.layer.parameters()[matrices(place.layer)[0]]
+        return next(name for name, p in self.trainer.model.parameters().items() if p is parameter)

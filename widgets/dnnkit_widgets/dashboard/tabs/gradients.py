@@ -1,0 +1,56 @@
+"""Gradients: one layer's maps, and how the gradient fares on its way back through all layers."""
+
+import math
+
+from dnnkit.training import Snapshot
+from dnnkit_widgets.dashboard.loop import Loop
+from dnnkit_widgets.dashboard.scene import Scene
+from dnnkit_widgets.dashboard.tabs import curves, maps
+from dnnkit_widgets.dashboard.tabs.overview import scale_note, strip
+from dnnkit_widgets.drawing.charts import Axis, HeatMap, Lines, Mark, Table
+from dnnkit_widgets.drawing.frames import Frame
+
+
+def flow(snapshot: Snapshot) -> Lines:
+    return curves.by_depth("Gradient flow", snapshot.flow, Axis("length", log=True), "purple")
+
+
+def panel(scene: Scene, loop: Loop) -> Frame:
+    snapshot, layer, weight = scene.snapshot(), scene.layer, scene.weight_name()
+    look: Frame = {"first": scene.channel, "palette": "signed", "note": scale_note(snapshot)}
+    saliency, stride = snapshot.saliency, maps.stride_for(snapshot.saliency.shape, 64)
+    frame = {
+        "layers": strip(scene),
+        "gradients": maps.feature_maps(f"Gradient at {layer}", snapshot.gradients, layer, **look),
+        "saliency": HeatMap("Saliency", saliency[None, ::stride, ::stride], stride=stride),
+        "flow": flow(snapshot),
+        "updates": curves.by_depth(
+            "Update ÷ weights",
+            {name.removesuffix(".weight"): ratio for name, ratio in snapshot.updates.items()},
+            Axis("ratio", log=True),
+            "green",
+            guides=[Mark(1e-3, "guide: 1e−3")],
+        ),
+        "not_finite": _not_finite(snapshot),
+    }
+    if weight and weight in snapshot.weight_gradients:
+        title, image = f"Gradient of {weight}", scene.trainer.data.train.images.shape[1:]
+        frame["weight_gradients"] = maps.weight_maps(
+            title, snapshot.weight_gradients, weight, image
+        )
+    return frame
+
+
+def _not_finite(snapshot: Snapshot) -> Table | None:
+    if math.isfinite(snapshot.loss) and not any(s.not_finite for s in snapshot._arriving.values()):
+        return None
+    outputs, gradients = snapshot.activations.statistics, snapshot.gradients.statistics
+    rows = [
+        [name, s.not_finite, gradients[name].not_finite, s.count] for name, s in outputs.items()
+    ]
+    return Table(
+        "NaN and infinity",
+        {"layer": "text", "in its output": "count", "in its gradient": "count", "of": "count"},
+        [row for row in rows if row[1] or row[2]],
+        note="magenta in the maps, and left out of every scale",
+    )

@@ -1,0 +1,76 @@
+"""Overview: the curves, one layer from all sides, and some test images."""
+
+from typing import Any
+
+import numpy as np
+
+from dnnkit import nn
+from dnnkit.backend.units import format_shape
+from dnnkit.nn.activations import Activation
+from dnnkit.nn.batch_norm import BatchNorm
+from dnnkit.training import Snapshot
+from dnnkit_widgets.dashboard.loop import Loop
+from dnnkit_widgets.dashboard.scene import Scene
+from dnnkit_widgets.dashboard.tabs import maps, predictions, races
+from dnnkit_widgets.drawing.frames import Frame
+
+
+def kind_of(layer: nn.Layer | None) -> str:
+    return type(layer).__name__ if layer else "Input"
+
+
+def family_of(layer: nn.Layer | None) -> str:
+    """What gives a layer its colour."""
+    if isinstance(layer, BatchNorm):
+        return "normalisation"
+    if isinstance(layer, Activation):
+        return "activation"
+    if "Pool" in kind_of(layer):
+        return "pooling"
+    return "weights" if layer and layer.parameters() else "other"
+
+
+def strip(scene: Scene) -> list[dict[str, Any]]:
+    if "strip" not in scene.notes:
+        scene.notes["strip"] = [
+            {
+                "name": place.name,
+                "kind": kind_of(place.layer),
+                "family": family_of(place.layer),
+                "shape": format_shape(place.shape),
+                "description": place.layer._title() if place.layer else "standardised pixels",
+            }
+            for place in scene.places.values()
+        ]
+    return [chip | {"chosen": chip["name"] == scene.layer} for chip in scene.notes["strip"]]
+
+
+def scale_note(snapshot: Snapshot) -> str:
+    return "" if snapshot.loss_scale == 1 else f"× {snapshot.loss_scale:g}"
+
+
+def inspection(scene: Scene, snapshot: Snapshot) -> Frame:
+    """The chosen layer's output for the chosen image, its gradient, its filters and algorithms."""
+    layer, weight = scene.layer, scene.weight_name()
+    image_shape = scene.trainer.data.train.images.shape[1:]
+    return {
+        "activations": maps.feature_maps(f"Output of {layer}", snapshot.activations, layer),
+        "gradients": maps.feature_maps(
+            "Its gradient", snapshot.gradients, layer, palette="signed", note=scale_note(snapshot)
+        ),
+        "filters": weight and maps.weight_maps(weight, snapshot.weights, weight, image_shape),
+        **races.contests(scene),
+        **predictions.gallery(scene, np.arange(min(16, len(scene.trainer.data.test)))),
+    }
+
+
+def panel(scene: Scene, loop: Loop) -> Frame:
+    snapshot, layer, weight = scene.snapshot(), scene.layer, scene.weight_name()
+    return {
+        "layers": strip(scene),
+        **inspection(scene, snapshot),
+        "activation_histogram": maps.distribution("Outputs", snapshot.activations, layer, "blue"),
+        "gradient_histogram": maps.gradient_sizes(snapshot.gradients, layer),
+        "weight_histogram": weight
+        and maps.distribution("Weights", snapshot.weights, weight, "green"),
+    }

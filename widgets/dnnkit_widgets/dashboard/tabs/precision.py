@@ -1,0 +1,59 @@
+"""Precision: where the gradients lie among the powers of two that each format can hold."""
+
+import functools
+import math
+import operator
+
+from dnnkit.training.statistics import representable
+from dnnkit_widgets.dashboard.loop import Loop
+from dnnkit_widgets.dashboard.scene import Scene
+from dnnkit_widgets.dashboard.tabs import curves, maps
+from dnnkit_widgets.drawing.charts import Axis, Span, Table
+from dnnkit_widgets.drawing.frames import Frame
+
+
+def history(scene: Scene, loop: Loop) -> Frame:
+    trainer = loop.trainer
+    scales = [curves.series(scene, trainer.history, "loss_scale", "", "green", band=False)]
+    return {
+        "loss": curves.loss(scene, loop),
+        "scale_history": curves.over_steps("Loss scale", loop, scales, Axis(log=True)),
+        "loss_scale": {
+            "title": "Scale the loss",
+            "note": "every gradient moves with it; only float16 has anything to gain",
+            "exponent": round(math.log2(trainer.loss_scale)),
+            "dynamic": trainer._scale.dynamic,
+        },
+    }
+
+
+def panel(scene: Scene, loop: Loop) -> Frame:
+    snapshot = scene.snapshot()
+    total = functools.reduce(operator.add, snapshot.exponents.values())
+    formats = ("float16", "bfloat16")
+    lost = {name: each.underflow("float16") for name, each in snapshot.exponents.items()}
+    return {
+        "exponents": maps.sizes(
+            "Sizes of the gradients",
+            total,
+            (-50, 19),
+            label=f"|gradient| × loss scale of {snapshot.loss_scale:g}",
+            note="of every layer's output, before rounding; zeros left out",
+            spans=[
+                Span(*representable("bfloat16"), "bfloat16 and float32", "green"),
+                Span(*representable("float16"), "float16", "orange"),
+            ],
+        ),
+        "losses": Table(
+            "What each format would lose",
+            {"format": "text", "underflow": "percent", "by size": "percent", "overflow": "percent"},
+            [
+                [f, total.underflow(f), total.underflow(f, by_size=True), total.overflow(f)]
+                for f in formats
+            ],
+            note=f"this run is in {snapshot.precision}",
+        ),
+        "underflow": curves.by_depth(
+            "Underflow in float16", lost, Axis(unit="percent", low=0, high=1), "orange"
+        ),
+    }

@@ -1,0 +1,73 @@
+"""Rewind: the kept states, the form that forks the run, and all branches on one chart."""
+
+from typing import Any
+
+from dnnkit import optim
+from dnnkit.tuning.registry import candidates
+from dnnkit_widgets.dashboard.loop import Loop
+from dnnkit_widgets.dashboard.scene import Scene
+from dnnkit_widgets.dashboard.tabs import curves
+from dnnkit_widgets.dashboard.tabs.races import refusal
+from dnnkit_widgets.drawing.charts import Axis, Colour, Table
+from dnnkit_widgets.drawing.frames import Frame
+
+_COLOURS: tuple[Colour, ...] = ("orange", "green", "purple", "sky")
+_FACTORS = (0.01, 0.1, 0.3, 3, 10, 100)
+_OPTIMIZERS = {
+    "SGD at 0.05": optim.SGD(lr=0.05),
+    "SGD with momentum at 0.05": optim.SGD(lr=0.05, momentum=0.9),
+    "Adam at 0.001": optim.Adam(lr=1e-3),
+    "AdamW at 0.001": optim.AdamW(lr=1e-3),
+}
+
+
+def history(scene: Scene, loop: Loop) -> Frame:
+    timeline, step = loop.timeline, loop.trainer.step
+    whole = timeline.future or loop.trainer.history
+    lines = [
+        curves.series(scene, branch.history, "loss", branch.name, colour, band=False)
+        for branch, colour in zip(timeline.branches, _COLOURS, strict=False)
+    ]
+    lines.append(curves.series(scene, whole, "loss", timeline.name, "blue", band=False))
+    steps = sorted({*timeline.steps, step})
+    events = [[event.text, event.step] for event in reversed(whole.events[-50:])]
+    return {
+        "branches": curves.over_steps("Loss of each run", loop, lines, Axis(log=True)),
+        "kept": {"title": "Rewind", "steps": steps, "position": steps.index(step)},
+        "events": Table("Changes made by hand", {"change": "text", "after step": "number"}, events)
+        if events
+        else None,
+    }
+
+
+def panel(scene: Scene, loop: Loop) -> Frame:
+    trainer = scene.trainer
+    rates = [f"{trainer.optimizer.lr * factor:.3g}" for factor in _FACTORS]
+    precisions = [p for p in ("float16", "bfloat16", "float32") if p != trainer.precision]
+    changes = {"learning rate": rates, "optimiser": list(_OPTIMIZERS), "precision": precisions}
+    for layer, chosen in trainer.plan.choices.items():
+        if len(trainer.plan.choices) <= 8 or (
+            scene.convolution and layer == scene.convolution.name
+        ):
+            changes[f"algorithm of {layer}"] = [
+                algorithm.name
+                for algorithm in candidates()
+                if not any(
+                    c.problem.direction in algorithm.directions
+                    and refusal(algorithm, c.problem, trainer.deterministic)
+                    for c in chosen.values()
+                )
+            ]
+    note = "and keep the old run to compare with"
+    return {"fork": {"title": "Fork", "note": note, "changes": changes | {"nothing": []}}}
+
+
+def settings_for(setting: str, value: str) -> dict[str, Any]:
+    """What the form's two menus mean to `Timeline.fork`."""
+    if setting == "learning rate":
+        return {"lr": float(value)}
+    if setting == "optimiser":
+        return {"optimizer": _OPTIMIZERS[value]}
+    if setting.startswith("algorithm of "):
+        return {"algorithm": {setting.removeprefix("algorithm of "): value}}
+    return {"precision": value} if setting == "precision" else {}
