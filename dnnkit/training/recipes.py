@@ -19,7 +19,7 @@ class Recipe:
     """A model with the settings that suit it.
 
     >>> import dnnkit as dk
-    >>> trainer = dk.recipes["lenet"].trainer(dk.datasets.mnist_sample(), epochs=2)
+    >>> trainer = dk.recipes["mlp"].trainer(dk.datasets.mnist_sample(), epochs=2)
     >>> trainer.schedule
     CosineDecay(epochs=2, final=0.0)
     """
@@ -80,6 +80,7 @@ RECIPES = {
         model=lambda data: models.lenet(len(data.classes)),
         optimizer=optim.SGD(lr=0.05, momentum=0.9, weight_decay=5e-4),
         epochs=10,
+        schedule=_triangle,  # without a warm-up, some seeds start badly and never catch up
     ),
     "mlp": Recipe(
         model=_mlp,
