@@ -105,12 +105,12 @@ def _linear(layer: nn.Linear, op: Writer, shape: Shape, x: str) -> str:
 @translate.register
 def _conv(layer: Conv, op: Writer, shape: Shape, x: str) -> str:
     operands = op.state(layer, "weight", "bias")
-    return op("Conv", x, *operands, group=layer.groups, **_sliding(layer.window))
+    return op("Conv", x, *operands, **_sliding(layer.window, group=layer.groups))
 
 
 @translate.register
 def _conv_transpose(layer: ConvTranspose, op: Writer, shape: Shape, x: str) -> str:
-    attributes = _sliding(layer.window) | {"group": layer.groups}
+    attributes = _sliding(layer.window, group=layer.groups)
     if all(extra < step for extra, step in zip(layer.output_padding, layer.stride, strict=True)):
         operands = op.state(layer, "weight", "bias")
         return op("ConvTranspose", x, *operands, output_padding=layer.output_padding, **attributes)
@@ -138,8 +138,7 @@ def _max_pool(layer: MaxPool, op: Writer, shape: Shape, x: str) -> str:
 @translate.register
 def _average_pool(layer: AvgPool, op: Writer, shape: Shape, x: str) -> str:
     window, counted = layer._window_for(shape), layer.count_include_pad
-    attributes = _sliding(window) | {"dilations": None, "count_include_pad": int(counted)}
-    y = op("AveragePool", x, **attributes)
+    y = op("AveragePool", x, **_sliding(window, dilations=None, count_include_pad=int(counted)))
     if window == layer.window or not counted:
         return y
     # What `ceil_mode` added has just been counted as padding, and should not have been.
@@ -176,12 +175,9 @@ def _resize(layer: Resize, op: Writer, shape: Shape, x: str) -> str:
     if isinstance(layer, AdaptiveAvgPool) and max(new) == 1:
         return op("GlobalAveragePool", x)
     factors = [max(after // before, 1) for before, after in zip(old, new, strict=True)]
-    whole = all(n * factor == after for n, factor, after in zip(old, factors, new, strict=True))
-    if (
-        isinstance(layer, nn.Upsample)
-        and whole
-        and layer._steps(old, new) == [1 / f for f in factors]
-    ):
+    axes = zip(old, new, factors, layer._steps(old, new), strict=True)
+    whole = all(after == before * k and step == 1 / k for before, after, k, step in axes)
+    if isinstance(layer, nn.Upsample) and whole:
         operands = (x, "", op.constant("scales", [1, 1, *factors]))
         if layer.mode == "nearest":
             return op("Resize", *operands, mode="nearest")
@@ -195,13 +191,14 @@ def _resize(layer: Resize, op: Writer, shape: Shape, x: str) -> str:
     return x
 
 
-def _sliding(window: Window) -> dict[str, Any]:
+def _sliding(window: Window, **others: Any) -> dict[str, Any]:
     before, after = zip(*window.padding, strict=True)
     return {
         "kernel_shape": window.kernel,
         "strides": window.stride,
         "dilations": window.dilation,
         "pads": (*before, *after),
+        **others,
     }
 
 

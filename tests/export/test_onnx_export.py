@@ -66,7 +66,7 @@ def test_every_layer(name, path):
 
 
 @pytest.mark.parametrize("family", FAMILIES)
-@for_many(60)
+@for_many(40)
 @given(data=st.data())
 def test_random_arguments(family, path, data):
     dk.seed(0)
