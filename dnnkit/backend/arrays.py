@@ -4,13 +4,13 @@ import math
 
 import numpy as np
 
+from dnnkit.backend import copying
 from dnnkit.backend.devices import Array, device_of, namespace
 from dnnkit.backend.dtypes import FLOATS, accumulator
 from dnnkit.backend.kernels import Kernel, blocks_for, lanes_for
 from dnnkit.backend.layouts import Shape, axis_order, has_layout, lay_out
 
-_assign = Kernel(__file__, "arrays.cu", "assign")
-_add = Kernel(__file__, "arrays.cu", "add")
+_add = Kernel(__file__, "adding.cu", "add")
 
 
 def empty(shape: Shape, dtype: np.dtype, device: str, layout: str = "NCHW") -> Array:
@@ -33,9 +33,7 @@ def clear(array: Array) -> Array:
 def assign(target: Array, source: Array, *, accumulate: bool = False) -> Array:
     """`target[...] = source`, or `+=`, between any formats and strides."""
     if device_of(target) == "cuda" and target.dtype in FLOATS and source.dtype in FLOATS:
-        each = 4 if target.size > 2**18 else 1
-        blocks = blocks_for(blocks_for(target.size, each))
-        _assign(blocks, target, source, accumulate=accumulate, each=each)
+        copying.copy(target, source, accumulate)
         return target
     with np.errstate(over="ignore"):  # float16 overflows to infinity: loss scaling counts on it
         if accumulate:

@@ -21,21 +21,44 @@ def keep_alive(*things: object) -> None:
         kept.extend(things)
 
 
-def _from_main_pool(nbytes: int) -> Any:
-    """So that one limit covers all memory, and what a graph leaves behind can be used again."""
-    with cupy().cuda.Stream.null:
-        return cupy().get_default_memory_pool().malloc(nbytes)
+class _Pool:
+    """Memory that stays reserved when an array is done with it, to be lent again only from here.
 
-
-class Recorder:
-    """Captures graphs that never run at the same time, and so may share temporary memory.
-
-    That memory comes from a private pool. CuPy's own would hand it to the next array that is made,
-    not knowing that a graph still writes there.
+    CuPy's own pool would hand it to the next array that is made, not knowing that a graph still
+    writes there. The blocks do come from that pool, so that one limit covers all memory.
     """
 
     def __init__(self) -> None:
-        self.pool = cupy().cuda.MemoryPool(_from_main_pool)
+        self.free: list[Any] = []
+
+    def allocate(self, nbytes: int) -> Any:
+        cuda = cupy().cuda
+        fitting = [block for block in self.free if nbytes <= block.mem.size <= 4 * nbytes + 512]
+        if fitting:
+            block = min(fitting, key=lambda block: block.mem.size)
+            self.free.remove(block)
+        else:
+            with cuda.Stream.null:
+                block = cupy().get_default_memory_pool().malloc(max(nbytes, 1))
+        loan = _Loan(block, self.free)
+        return cuda.MemoryPointer(cuda.UnownedMemory(block.ptr, nbytes, loan, block.device_id), 0)
+
+
+class _Loan:
+    """Lives as long as the array that has borrowed a block."""
+
+    def __init__(self, block: Any, home: list[Any]) -> None:
+        self.block, self.home = block, home
+
+    def __del__(self) -> None:
+        self.home.append(self.block)
+
+
+class Recorder:
+    """Captures graphs that never run at the same time, and so may share temporary memory."""
+
+    def __init__(self) -> None:
+        self.pool = _Pool()
         self.stream = cupy().cuda.Stream(non_blocking=True)
 
     def capture(self, function: Callable[[], Any]) -> Callable[[], Any]:
@@ -45,7 +68,7 @@ class Recorder:
         must keep alive the arrays that existed beforehand.
         """
         kept: list[object] = [self]
-        with lock, self.stream, cupy().cuda.using_allocator(self.pool.malloc):
+        with lock, self.stream, cupy().cuda.using_allocator(self.pool.allocate):
             token = _kept.set(kept)
             self.stream.begin_capture()
             try:

@@ -5,6 +5,8 @@ import re
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from dnnkit.backend.devices import Array, cupy
 
 THREADS = 256
@@ -18,6 +20,7 @@ _C_TYPES = {
     "bfloat16": "bfloat16",
     "int64": "long long",
     "int32": "int",
+    "uint32": "unsigned",
     "uint8": "unsigned char",
 }
 
@@ -41,6 +44,7 @@ class Kernel:
 
     `kernel(blocks, x, None, y, relu=True)` runs `function<P>(x, Absent, y)` with `P::relu` true,
     and each array wrapped in a `Tensor` that knows its shape and strides (see tensor.cuh).
+    `numbers`, an int32 array on the host, become a last argument that needs no compiling to change.
     """
 
     def __init__(self, module_file: str, filename: str, function: str) -> None:
@@ -55,18 +59,23 @@ class Kernel:
         *arrays: Array | None,
         threads: int = THREADS,
         shared_bytes: int = 0,
+        numbers: np.ndarray | None = None,
         **constants: float,
     ) -> None:
         constants["threads"] = threads
+        if numbers is not None:
+            constants["numbers"] = len(numbers)
         forms = [None if a is None else (a.dtype, a.shape, a.strides) for a in arrays]
         key = (*forms, *constants.items())
         if key not in self._compiled:
-            kernel = cupy().RawKernel(self.source(arrays, constants), self.name, OPTIONS)
+            kernel = cupy().RawKernel(self.source(arrays, constants), self.name, _options())
             if shared_bytes:  # more than 48 KiB must be asked for
                 kernel.max_dynamic_shared_size_bytes = shared_bytes
             self._compiled[key] = kernel
         grid = (blocks,) if isinstance(blocks, int) else blocks
         pointers = tuple(array for array in arrays if array is not None)
+        if numbers is not None:  # CuPy passes a record by value
+            pointers += (numbers.view([("along", np.int32, numbers.shape)]),)
         if all(grid):
             self._compiled[key](grid, (threads,), pointers, shared_mem=shared_bytes)
 
@@ -85,11 +94,28 @@ class Kernel:
             "Absent{}" if array is None else f"{_tensor_type(array)}{{p{i}}}"
             for i, array in enumerate(arrays)
         )
+        if "numbers" in constants:
+            parameters += ", Index<Constants::numbers> numbers"
+            arguments += ", numbers"
         return (
             f"{_read(_PRELUDE)}\n{_read(self.path)}\nstruct Constants {{\n{members}}};\n"
             f'extern "C" __global__ void __launch_bounds__(Constants::threads)\n'
             f"{self.name}({parameters}) {{\n    {self.function}<Constants>({arguments});\n}}\n"
         )
+
+
+def element_strides(array: Array) -> tuple[int, ...]:
+    """Strides in elements, for an array small enough for the kernels, which count with an int."""
+    strides = tuple(stride // array.itemsize for stride in array.strides)
+    reach = sum((size - 1) * abs(step) for size, step in zip(array.shape, strides, strict=True))
+    if max(reach, array.size) >= 2**31 - 2**20:
+        raise MemoryError(f"shape {array.shape} is past the kernels' 2.1 billion elements")
+    return strides
+
+
+def _options() -> tuple[str, ...]:
+    """Since CUDA 12.4 the compiler can leave out textures and the like, and is a fifth quicker."""
+    return OPTIONS + ("--minimal",) * (cupy().cuda.nvrtc.getVersion() >= (12, 4))
 
 
 @functools.cache
@@ -100,11 +126,7 @@ def _read(path: Path) -> str:
 
 
 def _tensor_type(array: Array) -> str:
-    shape = array.shape or (1,)
-    strides = [stride // array.itemsize for stride in array.strides] or [1]
-    reach = sum((size - 1) * abs(stride) for size, stride in zip(shape, strides, strict=True))
-    if max(reach, array.size) >= 2**31 - 2**20:
-        raise MemoryError(f"an array of shape {shape} is past the kernels' 2.1 billion elements")
+    shape, strides = array.shape or (1,), element_strides(array) or (1,)
     pitches, pitch = [0] * len(shape), 1
     for axis in sorted(range(len(shape)), key=lambda axis: abs(strides[axis])):
         pitches[axis], pitch = pitch, pitch * shape[axis]

@@ -42,6 +42,7 @@ def random_layer(rng, wide):
     channels = rng.choice([3, 8, 13, 72, 136], 2) if wide else rng.integers(1, 8, 2)
     kernel, stride, dilation = draw(1, 5, 3), draw(1, 3, 1), draw(1, 2, 1)
     padding = rng.integers(0, 4, (ndim, 2)).tolist()
+    padding = padding if rng.random() < 0.6 else [before for before, _ in padding]
     kind = {1: nn.Conv1d, 2: nn.Conv2d, 3: nn.Conv3d}[ndim]
     layer = kind(*(channels * groups).tolist(), kernel, stride, padding, dilation, groups)
     size = [span + int(rng.integers(0, 14 // ndim + 1)) for span in layer.window.span]

@@ -27,7 +27,19 @@ CONSTANTS = {
     **dict.fromkeys(["spread_h", "spread_w", "groups", "cutout", "float16", "decoupled"], 1),
     **dict.fromkeys(["pool_h", "pool_w", "lanes", "filters", "pixels", "count", "steps"], 2),
     **dict.fromkeys(
-        ["each", "helpers", "apart", "batch_size", "growth_interval", "rows", "columns"], 4
+        [
+            "each",
+            "rank",
+            "keys",
+            "live",
+            "helpers",
+            "apart",
+            "batch_size",
+            "growth_interval",
+            "rows",
+            "columns",
+        ],
+        4,
     ),
     **dict.fromkeys(["accumulate", "relu", "nesterov", "batch_last"], True),
     **dict.fromkeys(["momentum", "eps", "smoothing", "decay", "beta1", "beta2"], 0.5),
@@ -49,7 +61,9 @@ def examples(dtype):
     ledger = array(4, 6, dtype="float64")
     tail = (x, x, vector, vector, vector, vector, y)
     return {
-        "arrays.cu": {"assign": (x, x), "add": (array(8),) * 3},
+        "adding.cu": {"add": (array(8),) * 3},
+        "copying.cu": {"copy": (vector, array(1))},
+        "random.cu": {"hash": (array(1, dtype="uint32"), vector)},
         "batches.cu": {"gather": (winners, labels, table, ledger, vector, x, labels)},
         "direct_thread.cu": {
             "forward": (x, w, x),
@@ -102,11 +116,13 @@ def test_compiles(nvrtc, file, function):
     kernel = Kernel(next(ROOT.rglob(file)), file, function)
     builds = list(zip(FLOATS, (90, 75, 90, 75), strict=True))
     constants = CONSTANTS
+    if file in ("copying.cu", "random.cu"):
+        constants = CONSTANTS | {"numbers": 22}
     if file == "implicit_gemm.cu":
         builds, constants = [(FLOAT16, 90), (BFLOAT16, 80)], CONSTANTS | {"rows": 64, "columns": 64}
     for dtype, capability in builds:
         source = kernel.source(examples(dtype)[file][function], constants)
-        options = [option.encode() for option in (*OPTIONS, f"-arch=sm_{capability}")]
+        options = [option.encode() for option in (*OPTIONS, "--minimal", f"-arch=sm_{capability}")]
         program, log = ctypes.c_void_p(), ctypes.create_string_buffer(2**20)
         nvrtc.nvrtcCreateProgram(ctypes.byref(program), source.encode(), None, 0, None, None)
         status = nvrtc.nvrtcCompileProgram(

@@ -7,6 +7,7 @@ guess first. The setting is a place in that list, so Find races cuDNN's plans ag
 import functools
 import importlib
 import importlib.util
+import sys
 from dataclasses import replace
 from typing import Any
 
@@ -42,7 +43,13 @@ def version() -> int | None:
 def _library() -> tuple[Any, int]:
     """cuDNN's Python front end, and a handle."""
     importlib.import_module("cuda.pathfinder").load_nvidia_dynamic_lib("cudnn")
-    cudnn = importlib.import_module("cudnn")
+    # The front end would import PyTorch if it could, which takes seconds and is of no use here.
+    hidden = sys.modules.setdefault("torch", None) is None  # type: ignore[arg-type]
+    try:
+        cudnn = importlib.import_module("cudnn")
+    finally:
+        if hidden:
+            del sys.modules["torch"]
     return cudnn, cudnn.create_handle()
 
 
@@ -58,8 +65,9 @@ class Cudnn(Algorithm):
             return "needs float32, float16 or bfloat16; this is float64"
         if problem.layout == "CHWN":
             return "needs NCHW or NHWC; this is CHWN"
-        if min(map(min, problem.padding)) < 0:
-            return "cannot crop its input"
+        if any(not 0 <= before == after for before, after in problem.padding):
+            # cuDNN 9.19 accepts unequal padding, but some of its plans then give a wrong dw.
+            return f"needs the same padding before and after; this is {problem.padding}"
         return None if _graph(problem).count else "cuDNN has no plan for this problem"
 
     def settings(self, problem: ConvProblem) -> list[int]:

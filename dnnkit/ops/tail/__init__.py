@@ -18,7 +18,7 @@ _finish_statistics = Kernel(__file__, "statistics.cu", "finish_statistics")
 _forward = Kernel(__file__, "tail.cu", "forward")
 _backward = Kernel(__file__, "tail.cu", "backward")
 
-_BLOCKS = 1056  # enough to fill any GPU. A fixed number, so that sums round alike on all of them.
+_BLOCKS = 528  # enough to fill any GPU. A fixed number, so that sums round alike on all of them.
 
 
 @dataclass(frozen=True)
