@@ -14,7 +14,7 @@ from tqdm import tqdm
 from dnnkit import datasets
 from dnnkit.backend import devices
 from dnnkit.backend.units import format_bytes
-from dnnkit.course import lessons
+from dnnkit.course import assignments, lessons
 from dnnkit.datasets.standard import LOADERS, default_root
 from dnnkit.ops.conv import cudnn
 from dnnkit.training import Trainer
@@ -47,7 +47,7 @@ def _parser() -> argparse.ArgumentParser:
     parser.add_argument("--version", action="version", version=f"dnnkit {__version__}")
     commands = parser.add_subparsers(title="commands", metavar="COMMAND")
     parser.set_defaults(run=lambda arguments: parser.print_help())
-    for add in (_add_lab, _add_train, _add_data, _add_doctor, _add_record):
+    for add in (_add_lab, _add_train, _add_data, _add_course, _add_doctor, _add_record):
         add(commands)
     return parser
 
@@ -211,6 +211,35 @@ def data(arguments: Arguments) -> None:
             print(f"  {name:<15}not downloaded")
         except ValueError as error:
             print(f"  {name:<15}cannot be read: {error}")
+
+
+# ---- dnnkit course
+
+
+def _add_course(commands: Any) -> None:
+    parser = commands.add_parser("course", help="Set up assignments for a class.")
+    parser = _command(parser.add_subparsers(metavar="ACTION", required=True), init)
+    parser.add_argument("folder", metavar="DIR", help="a new or empty folder")
+    parser.add_argument(
+        "--lessons", nargs="+", type=int, default=(), metavar="N", help="default: all"
+    )
+    parser.add_argument(
+        "--exchange", metavar="DIR", help="shared with students; default: inside DIR"
+    )
+
+
+def init(arguments: Arguments) -> None:
+    """Make an nbgrader course, with an assignment for each lesson."""
+    if not _version("nbgrader"):
+        raise RuntimeError(
+            'nbgrader is not installed; in dnnkit\'s folder run pip install ".[teach]"'
+        )
+    points = assignments.create(arguments.folder, arguments.lessons, arguments.exchange)
+    print(f"Assignments in {arguments.folder}:")
+    for name, total in points.items():
+        print(f"  {name:<40}{total:>4g} points")
+    print(f"Keep {assignments.SEED_FILE} from students. Next, in that folder:")
+    print(f"  nbgrader generate_assignment {next(iter(points))}")
 
 
 # ---- dnnkit doctor

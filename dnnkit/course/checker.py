@@ -148,7 +148,7 @@ class _Check:
         ]
 
     @functools.cached_property
-    def _forbidden(self) -> dict[str, tuple[str, ...]]:
+    def _forbidden(self) -> dict[str, ownership.Forbidden]:
         if self.exercise is None:
             return {}
         reference, forbid = self.exercise.reference, self.exercise.forbid
@@ -159,8 +159,8 @@ class _Check:
             answers += [getattr(reference, method) for method in PASSES]
         elif forbid is None:
             forbid = LIBRARY
-        things = ["torch", *(forbid or ()), *filter(_is_elsewhere, answers)]
-        return dict.fromkeys((FUNCTION, *self.named), tuple(map(ownership.dotted_name, things)))
+        things = ["torch", *(forbid or ()), *answers]
+        return dict.fromkeys((FUNCTION, *self.named), ownership.Forbidden(things))
 
     def _own(self, finding: Finding, trials: list[Trial]) -> Finding:
         """Take back the credit for a method that the student did not write."""
@@ -195,11 +195,6 @@ class _Check:
             return "finite differences"
         name = self.exercise.name
         return f"nn.{name}" if vars(nn).get(name) is self.exercise.reference else "the reference"
-
-
-def _is_elsewhere(function: Any) -> bool:
-    """In a notebook, a reference and a solution may share a name, and calls are known by name."""
-    return getattr(function, "__module__", "__main__") != "__main__"
 
 
 def _all_pass(trials: list[Trial], methods: Sequence[str]) -> bool:

@@ -19,37 +19,35 @@ def inherits(kind: type, method: str) -> bool:
     return definer is None or is_built_in(definer)
 
 
-def dotted_name(thing: Any) -> str:
-    """The full name of a module, class or function, as its frames will give it."""
-    if isinstance(thing, str):
-        return thing
-    if inspect.ismodule(thing):
-        return thing.__name__
-    thing = inspect.unwrap(thing)
-    if inspect.isfunction(thing):
-        return f"{thing.__globals__.get('__name__')}.{thing.__code__.co_qualname}"
-    if inspect.isclass(thing):
-        return f"{thing.__module__}.{thing.__qualname__}"
-    raise TypeError(
-        "only modules, and classes and functions written in Python, can be forbidden: "
-        f"not {thing!r}"
-    )
+class Forbidden:
+    """Functions, and everything inside some modules and classes, which may be given by name."""
 
+    def __init__(self, things: Iterable[Any] = ()) -> None:
+        self._codes: set[int] = set()  # by identity: two functions with one text have equal code
+        self._prefixes: tuple[str, ...] = ()
+        for thing in things:
+            if inspect.isclass(thing):
+                self._prefixes += (f"{thing.__module__}.{thing.__qualname__}.",)
+            elif isinstance(thing, str) or inspect.ismodule(thing):
+                self._prefixes += (f"{getattr(thing, '__name__', thing)}.",)
+            elif code := getattr(inspect.unwrap(thing), "__code__", None):
+                self._codes.add(id(code))
+            else:
+                raise TypeError(f"{thing!r} cannot be forbidden: it is not written in Python")
 
-@contextlib.contextmanager
-def watch(forbidden: Iterable[str], calls: list[str]) -> Iterator[None]:
-    """Add to `calls` each function called in this block that is, or lies in, a forbidden thing."""
-    prefixes = tuple(f"{name}." for name in forbidden)
+    @contextlib.contextmanager
+    def watch(self, calls: list[str]) -> Iterator[None]:
+        """Add to `calls` the name of each forbidden function that is called in this block."""
 
-    def notice(frame: FrameType, event: str, _: Any) -> None:
-        if event == "call":
-            name = f"{frame.f_globals.get('__name__')}.{frame.f_code.co_qualname}"
-            if f"{name}.".startswith(prefixes):
-                calls.append(name)
+        def notice(frame: FrameType, event: str, _: Any) -> None:
+            if event == "call":
+                name = f"{frame.f_globals.get('__name__')}.{frame.f_code.co_qualname}"
+                if id(frame.f_code) in self._codes or f"{name}.".startswith(self._prefixes):
+                    calls.append(name)
 
-    before = sys.getprofile()
-    sys.setprofile(notice if prefixes else before)
-    try:
-        yield
-    finally:
-        sys.setprofile(before)
+        before = sys.getprofile()
+        sys.setprofile(notice)
+        try:
+            yield
+        finally:
+            sys.setprofile(before)

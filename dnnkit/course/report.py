@@ -85,6 +85,12 @@ class Report:
     def _repr_html_(self) -> str:
         return self._html("")
 
+    def _ipython_display_(self) -> None:
+        """Never a cell's result: nbgrader gives full marks for a result that is not a number."""
+        from IPython.display import display
+
+        display({"text/plain": repr(self), "text/html": self._repr_html_()}, raw=True)
+
     def _headline(self) -> str:
         if not self.passed:
             return (

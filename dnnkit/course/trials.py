@@ -1,11 +1,11 @@
 """Running a function, a layer or a loss on a probe, and recording all that it did."""
 
-import contextlib
 import copy
 import inspect
 import io
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, nullcontext, redirect_stderr, redirect_stdout, suppress
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -13,8 +13,8 @@ import numpy as np
 
 from dnnkit import backend, nn
 from dnnkit.backend import random
-from dnnkit.course import ownership
 from dnnkit.course.catalogue import Exercise
+from dnnkit.course.ownership import Forbidden
 from dnnkit.course.probes import Probe, numbers
 from dnnkit.course.values import Value, agree, snapshot
 from dnnkit.nn.parameter import Counter
@@ -62,14 +62,14 @@ class Case:
     def size(self) -> int:
         return sum(np.size(v) for v in self.given.values() if isinstance(v, np.ndarray))
 
-    def run(self, solution: Any, device: str, forbidden: Mapping[str, Sequence[str]]) -> Outcome:
+    def run(self, solution: Any, device: str, forbidden: Mapping[str, Forbidden]) -> Outcome:
         """`forbidden` says, for each method, what it must not call."""
         outcome = Outcome()
         with quietly(outcome.printed):
             for method, step in self._steps(solution, device, outcome):
                 try:
                     calls = outcome.borrowed.setdefault(method, [])
-                    with ownership.watch(forbidden.get(method, ()), calls):
+                    with forbidden[method].watch(calls) if method in forbidden else nullcontext():
                         step()
                 except Exception as error:  # whatever the student's code raises is a finding
                     outcome.errors[method] = error
@@ -233,8 +233,8 @@ class LayerCase(Case):
 
     def _use(self, layer: Any, device: str) -> None:
         """Leave behind whatever a solution keeps from an earlier, larger batch."""
-        batch = [_fresh(np.concatenate([x[::-1], x]), device) for x in self.probe.inputs]
-        with contextlib.suppress(Exception):  # the real passes will meet the same fault
+        batch = [_fresh(np.concatenate([np.flip(x), x]), device) for x in self.probe.inputs]
+        with suppress(Exception):  # the real passes will meet the same fault
             y = layer.forward(*batch)
             layer.backward() if self.is_loss else layer.backward(y * 0 + 1)
         for name in self.trained:
@@ -269,15 +269,15 @@ def prepare(exercise: Exercise, rng: np.random.Generator) -> list[Case]:
     return sorted(cases, key=lambda case: (getattr(case, "used", False), case.size))
 
 
-@contextlib.contextmanager
+@contextmanager
 def quietly(printed: io.StringIO | None = None) -> Iterator[None]:
     """Nothing is shown, nothing is timed, and the notebook's random weights are not disturbed."""
     printed = printed or io.StringIO()
     weights = random.initial_weights.bit_generator
     state = weights.state
     with (
-        contextlib.redirect_stdout(printed),
-        contextlib.redirect_stderr(printed),
+        redirect_stdout(printed),
+        redirect_stderr(printed),
         warnings.catch_warnings(action="ignore"),
         np.errstate(all="ignore"),
         fixed_rule(),
@@ -327,5 +327,5 @@ def _require_something(returned: Any) -> None:
 def _array(returned: Any) -> Any:
     _require_something(returned)
     if not hasattr(returned, "strides"):
-        raise Misuse(f"must return an array, not a {type(returned).__name__}")
+        raise Misuse(f"must return an array, not {type(returned).__name__}")
     return returned

@@ -28,7 +28,7 @@ WRONG_AXIS = "Your softmax runs down the batch; it should run across each exampl
 
 def probes(rng: np.random.Generator, **settings: float) -> Iterator[Probe]:
     for shape in ((1, 4), (2, 3), (3, 5), (2, 3, 4, 4)):
-        signs = np.resize([1, -1, -1, 1, 1], shape)  # both kinds, even in the smallest
+        signs = np.resize([1, -1, 1, -1, -1], shape)  # both kinds, even in the smallest
         yield Probe(abs(numbers(rng, *shape)) * signs, **settings)  # type: ignore[arg-type]
     for size in (2, 4):
         extremes = np.append(numbers(rng, size), [0, 0, 1000, -1000]).reshape(2, -1)

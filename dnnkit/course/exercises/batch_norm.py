@@ -29,6 +29,7 @@ def probes(rng: np.random.Generator, ndim: int = 2) -> Iterator[Probe]:
     yield probe(3, 2, 2, 2, momentum=0.3)
     yield probe(2, 1, 1, 3, training=False)
     yield probe(3, 2, 2, 2, training=False)
+    yield probe(2, 3, 3, 2, training=False)
     yield probe(3, 2, 2, 2, affine=False)
     yield probe(3, 2, 2, 2, track_running_stats=False)
     if ndim == 0:

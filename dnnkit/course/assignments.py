@@ -1,0 +1,78 @@
+"""Lessons as the assignments of an nbgrader course. All the grading is nbgrader's."""
+
+import json
+import os
+import re
+import secrets
+from collections.abc import Sequence
+from pathlib import Path
+from string import Template
+from typing import Any
+
+from dnnkit.course import lessons
+from dnnkit.course.report import SEED_VARIABLE
+
+SEED_FILE = "private-seed.txt"
+SKIP_TAG = "skip-execution"  # obeyed by the programs that run notebooks, and not by JupyterLab
+_NOT_FOR_GIT = (
+    SEED_FILE,
+    "gradebook.db",
+    "*.csv",
+    "exchange/",
+    "submitted/",
+    "autograded/",
+    "feedback/",
+)
+
+
+def create(
+    folder: str | os.PathLike[str], numbers: Sequence[int] = (), exchange: str | None = None
+) -> dict[str, float]:
+    """Make a course of these lessons, or of all with exercises. Returns the points of each."""
+    folder = Path(folder).expanduser().resolve()
+    if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
+        raise FileExistsError(f"{folder} is there already; choose a new or empty folder")
+    notebooks = _chosen(numbers)
+    exchange = str(Path(exchange).expanduser().resolve()) if exchange else "exchange"
+    settings = Template(Path(__file__).with_name("nbgrader_config.template").read_text("utf-8"))
+
+    (folder / exchange).mkdir(parents=True, exist_ok=True)
+    for name, notebook in notebooks.items():
+        (source := folder / "source" / name).mkdir(parents=True)
+        text = json.dumps(_for_grading(notebook), indent=1, ensure_ascii=False)
+        (source / f"{name}.ipynb").write_text(text + "\n", "utf-8")
+    (folder / SEED_FILE).touch(0o600)
+    (folder / SEED_FILE).write_text(secrets.token_hex(16) + "\n")
+    (folder / ".gitignore").write_text("\n".join(_NOT_FOR_GIT) + "\n")
+    config = settings.substitute(
+        course_id=repr(re.sub(r"[^\w.-]+", "-", folder.name)),
+        exchange=repr(exchange),
+        seed_variable=SEED_VARIABLE,
+        seed_file=SEED_FILE,
+    )
+    (folder / "nbgrader_config.py").write_text(config, "utf-8")
+    return {name: _points(notebook) for name, notebook in notebooks.items()}
+
+
+def _chosen(numbers: Sequence[int]) -> dict[str, dict[str, Any]]:
+    everything = {path.stem: json.loads(path.read_bytes()) for path in lessons.sources()}
+    graded = {int(name[:2]): name for name, notebook in everything.items() if _points(notebook)}
+    if unknown := [number for number in numbers if number not in graded]:
+        offered = ", ".join(map(str, graded))
+        raise ValueError(f"there is no lesson {unknown[0]} with exercises; choose from {offered}")
+    return {graded[number]: everything[graded[number]] for number in sorted(numbers or graded)}
+
+
+def _points(notebook: dict[str, Any]) -> float:
+    marks = (cell["metadata"].get("nbgrader", {}) for cell in notebook["cells"])
+    return sum(mark["points"] for mark in marks if mark.get("grade"))
+
+
+def _for_grading(notebook: dict[str, Any]) -> dict[str, Any]:
+    """Tag the experiments, so that grading trains nothing and waits for no widget."""
+    _imports, *others = (cell for cell in notebook["cells"] if cell["cell_type"] == "code")
+    for metadata in (cell["metadata"] for cell in others):
+        role, tags = metadata.get("nbgrader", {}), metadata.get("tags", [])
+        if not (role.get("solution") or role.get("grade") or {"setup", SKIP_TAG} & {*tags}):
+            metadata["tags"] = [*tags, SKIP_TAG]
+    return notebook

@@ -1,0 +1,436 @@
+"""What the checker says about code that is unfinished, borrowed, broken or new."""
+
+import numpy as np
+import pytest
+import student_layers
+import student_losses
+import student_windows
+
+import dnnkit as dk
+from dnnkit import nn
+from dnnkit.course import Probe, catalogue, exercise, numbers
+
+
+@pytest.fixture(autouse=True)
+def forget_exercises(monkeypatch):
+    monkeypatch.setattr(catalogue, "_known", dict(catalogue.known()))
+
+
+def subclass(base, **methods):
+    return type("Mine", (base,), methods)
+
+
+def blank(*_):
+    raise NotImplementedError()
+
+
+# ---- Unfinished and borrowed
+
+
+def test_a_blank_is_still_to_do():
+    for report in (
+        dk.check(subclass(nn.Conv2d, backward=blank), methods="backward"),
+        dk.check(subclass(nn.Conv2d, forward=blank, backward=blank)),
+        dk.check(subclass(nn.Conv2d, __init__=lambda self, **_: blank()), methods="backward"),
+        dk.check(subclass(nn.ReLU, backwards=lambda self, dy: dy)),
+        dk.check(subclass(nn.Layer, forward=blank, backward=blank)),
+        dk.check(blank, exercise="im2col"),
+    ):
+        assert (report.status, report.score, report.mistake) == ("to do", 0, None), report
+        assert not report and "still to do" in repr(report)
+
+
+def test_half_an_exercise_earns_half():
+    report = dk.check(subclass(student_layers.Rectifier, backward=blank))
+    assert (report.status, report.score) == ("to do", 0.5)
+    assert "✓ output" in repr(report) and "input gradient: still to do" in repr(report)
+
+
+def test_an_inherited_method_earns_nothing():
+    report = dk.check(student_layers.FairRectifier, methods=["forward", "backward"])
+    assert report.score == 0.5 and "no forward of its own" in report.message
+    assert dk.check(nn.ReLU, methods="backward").score == 0
+
+
+def through_another_layer(self, dy):
+    other = nn.LeakyReLU(0)
+    other.forward(self.x)
+    return other.backward(dy)
+
+
+@pytest.mark.parametrize(
+    "solution",
+    [
+        subclass(nn.ReLU, backward=nn.ReLU.backward),
+        subclass(nn.ReLU, backward=through_another_layer),
+        subclass(nn.ReLU, backward=lambda self, dy: self._gradient(dy)),
+        subclass(nn.Conv2d, backward=lambda self, dy: nn.Conv2d.backward(self, dy)),
+        subclass(nn.CrossEntropyLoss, backward=lambda self: nn.CrossEntropyLoss.backward(self)),
+    ],
+)
+def test_calling_the_library_earns_nothing(solution):
+    report = dk.check(solution, methods="backward")
+    assert (report.status, report.score) == ("failed", 0) and "does the work" in report.message
+    assert dk.check(solution).passed  # where no method is named, it is merely right
+
+
+def test_only_the_named_method_must_be_the_students():
+    assert dk.check(student_windows.MaskMaxPool, methods="backward").passed
+    assert dk.check(student_windows.IndexMaxPool, methods="backward").passed
+    assert dk.check(student_windows.MaskMaxPool, methods=["forward", "backward"]).score == 0.5
+
+
+def test_a_function_may_not_call_the_reference():
+    reference = catalogue.named("im2col").reference
+    assert dk.check(lambda *args: reference(*args), exercise="im2col").score == 0
+
+
+# ---- Broken
+
+
+def misspelt(self, dy):
+    print("dy is", dy.shape)
+    return dy * self.mask
+
+
+def in_place(self, dy):
+    dy[self.x <= 0] = 0
+    return dy
+
+
+def clips_input(self, x):
+    x[x < 0] = 0
+    return x
+
+
+def one_shot(self, dy):
+    return dy * (vars(self).pop("x") > 0)
+
+
+def remembers(self, dy):
+    return dy * vars(self).setdefault("mask", self.x > 0)[: len(dy)]
+
+
+@pytest.mark.parametrize(
+    ("methods", "phrases"),
+    [
+        (
+            {"backward": misspelt},
+            ["AttributeError", "dy * self.mask", "self.x, self.y", "dy is (1, 4)"],
+        ),
+        ({"backward": lambda self, dy: None}, ["returned None"]),
+        ({"backward": lambda self, dy: 3}, ["must return an array, not int"]),
+        ({"backward": lambda self, dy: (dy, dy)}, ["one array for each input"]),
+        (
+            {"backward": lambda self, dy: dy.ravel()},
+            ["of shape (4,), but should be of shape (1, 4)"],
+        ),
+        ({"backward": lambda self, dy: dy / 0 * 0}, ["NaN"]),
+        ({"backward": lambda self, dy: 3 * dy * (self.x > 0)}, ["3 times the expected"]),
+        ({"backward": in_place}, ["changes dy in place"]),
+        ({"forward": clips_input}, ["changes x in place"]),
+        ({"backward": one_shot}, ["KeyError", "second call"]),
+        ({"backward": remembers}, ["earlier batch"]),
+        ({"backward": blank, "__init__": lambda self, size: None}, ["__init__ raised TypeError"]),
+    ],
+)
+def test_faults_are_explained_and_not_named(methods, phrases, capsys):
+    report = dk.check(subclass(nn.ReLU, **methods))
+    assert report.status == "failed" and report.mistake is None, report
+    assert all(phrase in repr(report) for phrase in phrases), report
+    assert report._repr_html_() and capsys.readouterr() == ("", "")
+
+
+def test_a_changed_or_replaced_parameter_is_explained():
+    def steps(self, dy):
+        dx = nn.Linear.backward(self, dy)
+        self.bias.data -= self.bias.grad
+        return dx
+
+    def replaces(self, dy):
+        self.weight = self.weight.data
+        return dy
+
+    assert "changes bias in place" in dk.check(subclass(nn.Linear, backward=steps)).message
+    assert "self.weight.data" in dk.check(subclass(nn.Linear, backward=replaces)).message
+
+
+def test_backward_is_not_diagnosed_while_forward_is_wrong():
+    def forward(self, x):
+        self.z = -x
+        return np.maximum(-x, 0)
+
+    report = dk.check(subclass(student_layers.Rectifier, forward=forward))
+    assert report.mistake is None and "not judged until forward is right" in repr(report)
+
+
+def test_an_interrupt_is_not_swallowed():
+    def backward(self, dy):
+        raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        dk.check(subclass(nn.ReLU, backward=backward), methods="backward")
+
+
+def test_the_smallest_failing_input_is_shown_with_a_difference_map():
+    def backward(self, dy):
+        dx = nn.MaxPool2d.backward(self, dy)
+        dx[..., -1, -1] += 100 * (self.padding > 0)
+        return dx
+
+    report = dk.check(subclass(nn.MaxPool2d, backward=backward))
+    for shown in (repr(report), report._repr_html_()):
+        assert "padding=1) on x of shape (1, 1, 3, 3)" in shown
+        assert "expected dx" in shown and "your dx" in shown and "(1 of 9 wrong)" in shown
+        assert "Only the probes with padding fail" in shown
+    assert dk.check(subclass(nn.MaxPool2d, backward=backward), skip="padding").passed
+
+
+def test_what_a_student_wrote_stays_text():
+    def backward(self, dy):
+        print("<img src=x>")
+        raise ValueError("<script>")
+
+    page = dk.check(type("<i>", (nn.ReLU,), {"backward": backward}))._repr_html_()
+    assert not any(tag in page for tag in ("<img", "<script", "<i>")) and "&lt;script" in page
+
+
+# ---- Passing
+
+
+def test_optional_settings_are_a_note_unless_required():
+    report = dk.check(student_windows.TapConv)
+    assert report.passed and "does not handle: bias, dilation, groups" in repr(report)
+    assert not dk.check(student_windows.TapConv, also="dilation")
+    assert "cannot train yet" in repr(dk.check(student_windows.TapDeconv))
+
+
+def test_running_statistics_can_be_left_out():
+    def forward(self, x):
+        mean, var = x.mean((0, 2, 3), keepdims=True), x.var((0, 2, 3), keepdims=True)
+        gamma, beta = (p.data[:, None, None] for p in (self.weight, self.bias))
+        return gamma * (x - mean) / np.sqrt(var + self.eps) + beta
+
+    layer = subclass(nn.BatchNorm2d, forward=forward)
+    assert not dk.check(layer)
+    assert dk.check(layer, skip=["inference", "running_mean", "running_var"])
+
+
+def test_a_pass_reads_the_same_on_every_device(device):
+    def backward(self, dy):
+        assert dk.backend.device_of(dy) == device
+        return dk.backend.namespace(dy).where(self.x > 0, dy, 0)
+
+    report = dk.check(subclass(nn.ReLU, backward=backward), methods="backward", device=device)
+    assert repr(report) == "✓ Mine passed: backward agrees with nn.ReLU on 7 probes."
+
+
+def test_a_function_gets_arrays_on_its_device(device):
+    exercise("double", lambda rng: [numbers(rng, n).astype("f") for n in (3, 300)])(lambda x: 2 * x)
+
+    def double(x):
+        if device == "cpu":
+            return x + x
+        code = """extern "C" __global__ void twice(const float* x, float* y) {
+            y[threadIdx.x] = 2 * x[threadIdx.x]; }"""
+        cupy = dk.backend.namespace(x)
+        cupy.RawKernel(code, "twice")((1,), (x.size,), (x, y := cupy.empty_like(x)))
+        return y
+
+    assert dk.check(double, exercise="double", device=device).passed
+    assert "0.5 times" in dk.check(lambda x: x, exercise="double", device=device).message
+
+
+def test_checking_leaves_the_seed_alone():
+    def weights(between):
+        dk.seed(1)
+        between()
+        return nn.Linear(3, 3).weight.data
+
+    np.testing.assert_array_equal(weights(lambda: dk.check(nn.Linear)), weights(lambda: None))
+
+
+def test_layers_that_pass_train_as_the_librarys_do():
+    def losses(conv, norm, relu, pool, linear, loss):
+        dk.seed(0)
+        layers = (
+            conv(1, 2, 5, stride=2),
+            norm(2),
+            relu(),
+            pool(3, 2),
+            nn.Flatten(),
+            linear(50, 10),
+        )
+        data = dk.datasets.mnist_sample()
+        trainer = dk.Trainer(nn.Sequential(*layers), data, loss=loss(), batch_size=8, device="cpu")
+        trainer.fit(steps=4)
+        return trainer.history.loss
+
+    theirs = (
+        student_windows.TapConv,
+        student_layers.ChannelNorm,
+        student_layers.Rectifier,
+        student_windows.LoopMaxPool,
+        student_layers.Dense,
+        student_losses.SoftmaxLoss,
+    )
+    ours = [kind.__base__ for kind in theirs]
+    np.testing.assert_allclose(losses(*theirs), losses(*ours), rtol=1e-4)
+
+
+# ---- Marks
+
+
+def test_hidden_tests_use_the_private_seed(monkeypatch):
+    seen = {}
+
+    def learns_by_heart(self, dy):
+        if learning:
+            seen[dy.tobytes()] = dy * (self.x > 0)
+        return seen.get(dy.tobytes(), 0 * dy)
+
+    learning = True
+    report = dk.check(subclass(nn.ReLU, backward=learns_by_heart))
+    monkeypatch.setenv("DNNKIT_GRADING_SEED", "5eed")
+    assert repr(report.grade(points=3)) == "3.0"
+    learning = False
+    assert repr(report.grade(points=3)) == "3.0"
+    monkeypatch.setenv("DNNKIT_GRADING_SEED", "5eee")
+    assert repr(report.grade(points=3)) == "0.0"
+
+
+def test_grading_without_a_private_seed_is_refused(monkeypatch):
+    monkeypatch.setenv("NBGRADER_EXECUTION", "autograde")
+    with pytest.raises(RuntimeError, match="dnnkit course init"):
+        dk.check(nn.ReLU).grade(points=1)
+
+
+def test_nbgraders_validation_hears_of_a_failure(monkeypatch, capsys):
+    monkeypatch.setenv("NBGRADER_EXECUTION", "validate")
+    dk.check(student_layers.Rectifier)
+    assert capsys.readouterr().err == ""
+    dk.check(blank, exercise="im2col")
+    assert "still to do" in capsys.readouterr().err
+
+
+# ---- Finite differences
+
+
+class Gate(nn.Layer):
+    """Two inputs, a parameter, and noise from a generator of its own."""
+
+    def __init__(self, size, fault=1.0):
+        self.gain, self.fault = nn.Parameter(np.ones(size, np.float32)), fault
+        self.rng = np.random.default_rng(0)
+
+    def forward(self, a, b):
+        self.a, self.b, self.noise = a, b, self.rng.random(a.shape)
+        return self.gain.data * a * np.tanh(b) * self.noise
+
+    def backward(self, dy):
+        dy, gain = dy * self.noise, self.gain.data**self.fault
+        self.gain.grad = (dy * self.a * np.tanh(self.b)).sum(axis=0)
+        return dy * self.gain.data * np.tanh(self.b), dy * gain * self.a / np.cosh(self.b) ** 2
+
+
+def test_a_new_layer_is_held_against_finite_differences():
+    layer = Gate(4)
+    assert "finite differences" in repr(report := dk.check(layer, inputs=[(3, 4), (3, 4)]))
+    assert report.passed and dk.check(Gate(3)).passed
+    assert layer.gain.data.dtype == np.float32 and not hasattr(layer, "a")
+    forgets_gain = dk.check(Gate(3, fault=0))
+    assert forgets_gain.score == 0.5 and "your dx1" in repr(forgets_gain)
+    assert "inputs=(2, 5)" in repr(dk.check(Gate(7)))
+
+
+def test_a_model_and_a_new_loss_are_held_against_finite_differences():
+    model = nn.Sequential(nn.Conv2d(1, 2, 2), nn.BatchNorm2d(2), nn.Tanh(), nn.Dropout(0.3))
+    assert dk.check(model, inputs=(2, 1, 3, 3)).passed
+
+    def forward(self, output, target):
+        self.gap = output - target
+        return np.log(np.cosh(self.gap)).mean()
+
+    right = subclass(nn.Loss, forward=forward, backward=lambda self: np.tanh(self.gap) / 6)
+    wrong = subclass(right, backward=lambda self: np.tanh(self.gap))
+    assert dk.check(right, inputs=[(2, 3), np.eye(2, 3)]).passed
+    assert "6 times" in dk.check(wrong, inputs=[(2, 3), (2, 3)]).message
+
+
+# ---- An instructor's exercises
+
+
+def vectors(rng):
+    return [(numbers(rng, n), numbers(rng, n)) for n in (2, 3, 5)]
+
+
+def test_several_results_are_marked_apart():
+    both = exercise("both", vectors, results=["total", "gap"])(lambda a, b: (a + b, a - b))
+    both.mistake("Backwards.", of="gap")(lambda gap: -gap)
+    both.verify()
+    report = dk.check(lambda p, q: (p + q, q - p), exercise=both)
+    assert (report.mistake, report.score) == ("Backwards.", 0.75)
+    assert "must return 2 things" in dk.check(lambda p, q: p + q, exercise="both").message
+
+
+def test_an_update_in_place_and_a_forbidden_function():
+    @exercise("step", vectors, results=[], in_place=["w"], forbid=[np.convolve])
+    def step(w, g):
+        w -= g
+
+    assert dk.check(lambda w, g: np.subtract(w, g, out=w), exercise="step").passed
+    assert not dk.check(lambda w, g: w - g, exercise="step")
+    report = dk.check(lambda w, g: w.__isub__(np.convolve(g, [1])), exercise="step")
+    assert "convolve" in report.message
+
+
+def test_words_whole_numbers_and_formats():
+    sizes = lambda rng: [(10**6,), (3,)]  # noqa: E731
+    exercise("size", sizes, show_expected=False)(lambda n: "large" if n > 9 else "small")
+    assert dk.check(lambda n: ["small", "large"][n > 5], exercise="size").passed
+    assert "large" not in repr(dk.check(lambda n: "small", exercise="size"))
+    exercise("count", sizes)(lambda n: (n, n * n))
+    assert dk.check(lambda n: [n, n**2], exercise="count").passed
+    assert not dk.check(lambda n: (n, n * n + (n > 9)), exercise="count")
+    exercise("half", vectors, same_dtype=True)(lambda a, b: (a + b).astype(np.float16))
+    assert "in float64, not float16" in dk.check(np.add, exercise="half").message
+
+
+def test_verify_finds_weak_probes_and_misspelt_names():
+    weak = exercise("weak", lambda rng: [Probe(2.0), Probe(0.0)])(lambda x: x * x)
+    weak.mistake("Doubled.")(lambda x: 2 * x)
+    with pytest.raises(ValueError, match="fewer than 2 probes"):
+        weak.verify()
+    weak.mistakes[:] = []
+    weak.mistake("Misspelt.")(lambda z: z)
+    with pytest.raises(TypeError, match="no 'z' to ask for"):
+        weak.verify()
+
+
+@pytest.mark.parametrize(
+    ("call", "words"),
+    [
+        (lambda: dk.check(blank), "exercise="),
+        (lambda: dk.check(blank, exercise="im2row"), "choose one of .*im2col"),
+        (lambda: dk.check(blank, exercise="ReLU"), "subclass"),
+        (lambda: dk.check(nn.ReLU, exercise="im2col"), "asks for a function"),
+        (lambda: dk.check(nn.ReLU, methods="backwards"), "methods must be"),
+        (lambda: dk.check(nn.Conv2d, skip="pad"), "no probe uses 'pad'.*padding"),
+        (lambda: dk.check(Gate), "check an instance"),
+        (lambda: dk.check(Gate(3), inputs=(10**6, 10**6)), "at most 20,000"),
+        (lambda: dk.check(nn.Linear(500, 500), inputs=(1, 500)), "at most 20,000"),
+        (lambda: dk.check(Gate(3), inputs="big"), "inputs must be"),
+        (lambda: exercise("im2col", vectors)(blank), "already has"),
+    ],
+)
+def test_a_wrong_call_is_refused(call, words):
+    with pytest.raises((TypeError, ValueError), match=words):
+        call()
+
+
+def test_source_is_shown_as_markdown():
+    listing = dk.course.source(nn.Linear.forward, nn.Linear.backward)
+    assert "````python\ndef forward(" in listing._repr_markdown_() and "\ndef backward(" in str(
+        listing
+    )
+    assert "Direct convolution" in str(dk.course.source("ops/conv/direct_thread.cu"))
