@@ -52,6 +52,9 @@ class Diagnosis(Sequence[Finding]):
         return [finding.name for finding in self]
 
     def __repr__(self) -> str:
+        return f"<Diagnosis: {', '.join(self.names) or 'healthy'}>"
+
+    def __str__(self) -> str:
         return "\n".join(map(str, self)) or f"{self.HEALTHY}."
 
     def _repr_html_(self) -> str:

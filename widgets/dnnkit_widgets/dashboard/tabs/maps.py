@@ -8,7 +8,7 @@ import numpy as np
 from dnnkit.training.snapshot import Arrays
 from dnnkit.training.statistics import Exponents
 from dnnkit_widgets.dashboard.charts import PagedMaps
-from dnnkit_widgets.drawing.charts import Axis, Colour, HeatMap, Histogram
+from dnnkit_widgets.drawing.charts import Axis, Colour, HeatMap, Histogram, folded
 
 _LONGEST_SIDE = 32
 _ALL = slice(None)
@@ -20,13 +20,6 @@ def stride_for(size: tuple[int, ...], longest: int = _LONGEST_SIDE) -> int:
 
 def share(part: int, whole: int) -> str:
     return f"{part:,}" if part == whole else f"{part:,} of {whole:,}"
-
-
-def _fold(vector: np.ndarray) -> np.ndarray:
-    """A long row as one tile that is a little wider than it is tall."""
-    length = vector.size
-    rows = max(n for n in range(1, math.isqrt(length) + 1) if length % n == 0)
-    return vector.reshape(1, rows, -1)
 
 
 def feature_maps(
@@ -46,7 +39,7 @@ def feature_maps(
     page, every = slice(shown.start, shown.stop), slice(None, None, stride)
 
     if math.prod(size) == 1:
-        values = _fold(arrays.part(name, (0, page)))
+        values = folded(arrays.part(name, (0, page)))
         look |= {"flat": True, "first": first, "numbers": channels <= 24}
     elif len(size) == 1:
         values = arrays.part(name, (0, page, slice(each)))[None]
@@ -86,7 +79,7 @@ def weight_maps(title: str, arrays: Arrays, name: str, image_shape: tuple[int, .
         note = f"{len(values)} of {shape[0]:,} units, laid out like the image"
         return HeatMap(title, values, palette="signed", tile_labels=labels, note=note)
     if len(shape) < 2:
-        values = _fold(arrays.part(name, (slice(1024),) * len(shape)))
+        values = folded(arrays.part(name, (slice(1024),) * len(shape)))
         return HeatMap(title, values, palette="signed", flat=True)
     corner = arrays.part(name, (slice(48), slice(80), *[0] * (len(shape) - 2)))
     note = "{} × {} of {:,} × {:,}".format(*corner.shape, *shape[:2])
