@@ -1,7 +1,6 @@
 """A convolution in a few plain numbers: what sliders move, and recorded races are filed under."""
 
-from dataclasses import dataclass, replace
-from typing import Any
+from dataclasses import dataclass
 
 from dnnkit.backend import dtypes, layouts
 from dnnkit.ops.conv import ConvProblem
@@ -43,9 +42,6 @@ class Setup:
                 f"a kernel of {self.kernel} does not fit a size of {self.size} "
                 f"with padding {self.padding}"
             )
-
-    def but(self, **changes: Any) -> "Setup":
-        return replace(self, **changes)
 
     def problem(self, direction: str, device: str, workspace_limit: int) -> ConvProblem:
         """One of its three passes, in the layout that a plan would choose."""

@@ -1,0 +1,39 @@
+// The browser's half of arithmetic.py.
+
+import { board, card } from "../drawing/card.js";
+import { element, setText } from "../drawing/dom.js";
+import { toggle } from "../drawing/inputs.js";
+import { defineView } from "../drawing/view.js";
+import { player } from "./player.js";
+import { sliders } from "./sliders.js";
+
+const VIEWS = {
+  convolution: "Convolution",
+  transposed: "Transposed",
+  spread: "Transposed, as a convolution",
+};
+
+export default defineView((root, send) => {
+  const views = toggle("View", VIEWS, (view) => send("view", { view }));
+  const settings = sliders((name, value) => send("set", { name, value }));
+  const [formula, rule] = [element("strong"), element("span")];
+  const size = element("p.dk-formula", {}, formula, rule);
+  const misfit = element("p.dk-alert", { role: "status", hidden: true });
+  const steps = player();
+  const picture = board({ picture: card(steps.chart({ height: 320 })) });
+  const columns = board({ columns: card(steps.chart({ height: 330, largestCell: 28 })) });
+  root.classList.add("dk-explorer");
+  root.append(element("div.dk-row", {}, views.element), settings.element, size, misfit);
+  root.append(picture.element, steps.element, columns.element);
+
+  return (frame) => {
+    views.update(frame.view);
+    settings.update(frame.sliders);
+    [size.hidden, misfit.hidden] = [!frame.size, !frame.misfit];
+    setText(misfit, frame.misfit ?? "");
+    setText(formula, frame.size?.formula ?? "");
+    setText(rule, frame.size?.rule ?? "");
+    for (const cards of [picture, columns]) cards.update(frame);
+    steps.update(frame.steps);
+  };
+});

@@ -1,0 +1,34 @@
+// The browser's half of layout.py.
+
+import { board, card } from "../drawing/card.js";
+import { element } from "../drawing/dom.js";
+import { toggle } from "../drawing/inputs.js";
+import { defineView } from "../drawing/view.js";
+import { player } from "./player.js";
+import { sliders } from "./sliders.js";
+
+const READINGS = {
+  element: "One element",
+  plane: "A whole plane",
+  channels: "A pixel's channels",
+  batch: "A pixel across the batch",
+};
+
+export default defineView((root, send) => {
+  const readings = toggle("Read", READINGS, (read) => send("read", { read }));
+  const shape = sliders((name, value) => send("set", { name, value }));
+  const steps = player();
+  const strip = () => card(steps.chart({ largestCell: 30 }));
+  const tensor = board({ tensor: card(steps.chart({ height: 300, largestCell: 30 })) });
+  const memory = board({ NCHW: strip(), NHWC: strip(), CHWN: strip() });
+  root.classList.add("dk-explorer");
+  root.append(element("div.dk-row", {}, readings.element), shape.element);
+  root.append(tensor.element, steps.element, memory.element);
+
+  return (frame) => {
+    readings.update(frame.read);
+    shape.update(frame.sliders);
+    for (const cards of [tensor, memory]) cards.update(frame);
+    steps.update(frame.steps);
+  };
+});

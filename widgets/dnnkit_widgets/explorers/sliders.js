@@ -1,0 +1,25 @@
+// A row of sliders, made from the first frame. Shows what `sliders` in ranges.py describes.
+
+import { element } from "../drawing/dom.js";
+import { slider } from "../drawing/inputs.js";
+
+export function sliders(onChange) {
+  const [row, made] = [element("div.dk-sliders"), {}];
+  return {
+    element: row,
+    update(specs) {
+      for (const name of Object.keys(made).filter((name) => !(name in specs))) {
+        made[name].element.remove();
+        delete made[name];
+      }
+      Object.entries(specs).forEach(([name, { value, min, max }], index) => {
+        if (!made[name]) {
+          const label = name[0].toUpperCase() + name.slice(1);
+          made[name] = slider(label, (moved) => onChange(name, moved));
+          row.insertBefore(made[name].element, row.children[index] ?? null);
+        }
+        made[name].update(value, { min, max });
+      });
+    },
+  };
+}

@@ -1,0 +1,1 @@
+"""The race widget: Find, with sliders on the problem."""

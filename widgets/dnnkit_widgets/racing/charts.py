@@ -1,0 +1,151 @@
+"""A race as charts: the ranking, the roofline and the map of winners."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+from pygments import lexers, token
+
+from dnnkit.backend.units import format_bytes
+from dnnkit.ops.conv import Algorithm
+from dnnkit.tuning import Race, roofline
+from dnnkit_widgets.drawing.charts import Axis, Bars, Chart, Colour, Lines, Series, Table
+from dnnkit_widgets.drawing.frames import Frame
+from dnnkit_widgets.racing.venues import Absent
+
+_FAMILIES: dict[str, Colour] = {
+    "cudnn": "muted",
+    "implicit_gemm": "sky",
+    "im2col": "blue",
+    "im2col_rows": "blue",
+    "winograd2": "green",
+    "winograd4": "green",
+    "fft": "purple",
+    "direct": "orange",
+    "direct_thread": "orange",
+    "direct_tiled": "orange",
+}
+_TOKENS = {
+    token.Comment.Preproc: "keyword",
+    token.Comment: "comment",
+    token.String.Doc: "comment",
+    token.Keyword: "keyword",
+    token.String: "string",
+    token.Number: "number",
+    token.Name.Function: "name",
+    token.Name.Class: "name",
+}
+
+
+def colour_of(name: str) -> Colour:
+    """Relatives share a colour. Red is for students' own."""
+    return _FAMILIES.get(name, "red")
+
+
+def text_of(field: str, value: Any) -> str:
+    return format_bytes(value).replace(".0 ", " ") if field == "workspace_limit" else str(value)
+
+
+@dataclass
+class Verdict:
+    """A race in two words: the winner and its lead over the next, or why there is none."""
+
+    text: str
+    colour: Colour | None = None
+    seconds: float | None = None
+    lead: float | None = None
+
+    @classmethod
+    def of(cls, race: Race | Absent) -> "Verdict":
+        if isinstance(race, Absent):
+            return cls(race.brief)
+        if not race.ranked:
+            return cls("none can run")
+        first, *others = race.ranked
+        lead = others[0].seconds / first.seconds if others else None
+        return cls(first.name, colour_of(first.name), first.seconds, lead)
+
+
+@dataclass
+class WinnerMap(Chart):
+    """`cells[row][column]`; `here` is the row and column of the race on show."""
+
+    x_label: str
+    y_label: str
+    columns: Sequence[str]
+    rows: Sequence[str]
+    cells: Sequence[Sequence[Verdict]]
+    here: tuple[int, int]
+
+
+@dataclass(kw_only=True)
+class Roofline(Lines):
+    """The roof is the one series. Each of `points` is named where it stands."""
+
+    points: Sequence[Series]
+
+
+def ranking(race: Race) -> Frame:
+    names = [entry.name for entry in race.ranked]
+
+    bars = partial(Bars, labels=names, colours=list(map(colour_of, names)))
+    seconds, nbytes, errors = (
+        [getattr(e, f) for e in race.ranked] for f in ("seconds", "workspace", "error")
+    )
+    mebibytes, sizes = [n / 2**20 for n in nbytes], list(map(format_bytes, nbytes))
+    reasons = [[name, reason] for name, reason in race.rejected.items()]
+    return {
+        "time": bars("Time", values=seconds, axis=Axis(unit="seconds", log=True)),
+        "workspace": bars("Workspace", values=mebibytes, axis=Axis("MiB"), details=sizes),
+        "error": bars("Relative error", values=errors, axis=Axis(log=True)),
+        "rejected": Table("Rejected", {"algorithm": "text", "reason": "text"}, reasons),
+    }
+
+
+def roofline_chart(race: Race, ceilings: roofline.Ceilings) -> Roofline:
+    unit, size = ("TFLOP/s", 1e12) if ceilings.flops >= 1e12 else ("GFLOP/s", 1e9)
+    points = [
+        Series(
+            entry.name,
+            [roofline.intensity(race.problem, entry)],
+            [roofline.speed(race.problem, entry) / size],
+            colour=colour_of(entry.name),
+            style="points",
+        )
+        for entry in race.ranked
+    ]
+    across = [ceilings.ridge, *(point.x[0] for point in points)]
+    corners = [min(across) / 4, ceilings.ridge, max(across) * 6]
+    roof = Series("", corners, [ceilings.attainable(x) / size for x in corners], colour="ink")
+    heights = [*roof.y, *(point.y[0] for point in points)]
+    return Roofline(
+        "Roofline",
+        [roof],
+        Axis("operations a byte moved, workspace included", log=True),
+        Axis(unit, log=True, low=min(heights) / 1.5, high=max(heights) * 1.5),
+        points=points,
+        note=f"measured {ceilings.bandwidth / 1e9:,.0f} GB/s and {roof.y[-1]:.3g} {unit}",
+    )
+
+
+def listing(algorithm: Algorithm, file: str | None) -> Frame:
+    """One file of an algorithm's source, as (kind, text) pieces to be coloured."""
+    files = algorithm.source()
+    file = file if file is not None and file in files else next(iter(files))
+    lexer = lexers.get_lexer_by_name("cuda" if file.endswith((".cu", ".cuh")) else "python")
+    pieces: list[list[str]] = []
+    for found, text in lexer.get_tokens(files[file]):
+        kind = next((name for family, name in _TOKENS.items() if found in family), "")
+        if pieces and pieces[-1][0] == kind:
+            pieces[-1][1] += text
+        else:
+            pieces.append([kind, text])
+    title = f"Source of {algorithm.name}"
+    return {
+        "title": title,
+        "name": algorithm.name,
+        "files": list(files),
+        "file": file,
+        "pieces": pieces,
+    }

@@ -1,0 +1,52 @@
+"""The roofline and the map of winners in matplotlib, and the whole race on one sheet."""
+
+from typing import Any
+
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.patches import Rectangle
+
+from dnnkit_widgets.drawing import stills
+from dnnkit_widgets.drawing.charts import Lines
+from dnnkit_widgets.drawing.frames import Frame
+from dnnkit_widgets.racing.charts import Roofline, WinnerMap
+
+
+def sheet(frame: Frame, title: str) -> Figure:
+    rows = ["time workspace error"] * bool(frame["time"].labels) + ["roofline map"]
+    return stills.sheet(frame, rows=rows + ["rejected"] * bool(frame["rejected"].rows), title=title)
+
+
+stills.height.register(WinnerMap, lambda chart: 2.9)
+
+
+@stills.draw.register
+def _roofline(chart: Roofline, axes: Axes) -> None:
+    stills.draw.dispatch(Lines)(chart, axes)
+    axes.set_title(chart.note, loc="right", size=7.5, color=stills.COLOURS["muted"])
+    for rank, point in enumerate(chart.points):  # neighbours in speed are named on opposite sides
+        place, side = (point.x[0], point.y[0]), -1 if rank % 2 else 1
+        axes.plot(*place, "o", ms=5, color=stills.COLOURS[point.colour or "ink"])
+        offset: dict[str, Any] = {"xytext": (5 * side, 0), "textcoords": "offset points"}
+        align = "left" if side > 0 else "right"
+        axes.annotate(stills.plain(point.name), place, size=7, ha=align, va="center", **offset)
+
+
+@stills.draw.register
+def _winner_map(chart: WinnerMap, axes: Axes) -> None:
+    for row, cells in enumerate(chart.cells):
+        for column, cell in enumerate(cells):
+            box = (column - 0.48, row - 0.46), 0.96, 0.92
+            fill = stills.COLOURS[cell.colour or "muted"]
+            axes.add_patch(Rectangle(*box, color=fill, alpha=0.35 if cell.colour else 0.07, lw=0))
+            if (row, column) == chart.here:
+                axes.add_patch(Rectangle(*box, fill=False, color=stills.COLOURS["ink"]))
+            if cell.colour:
+                axes.text(column, row, stills.plain(cell.text), size=7.5, ha="center", va="center")
+    axes.set_xticks(range(len(chart.columns)), chart.columns)
+    axes.set_yticks(range(len(chart.rows)), chart.rows)
+    axes.set(xlim=(-0.5, len(chart.columns) - 0.5), ylim=(-0.5, len(chart.rows) - 0.5))
+    axes.set_xlabel(chart.x_label, size=8)
+    axes.set_ylabel(chart.y_label, size=8)
+    axes.tick_params(length=0)
+    axes.spines[:].set_visible(False)

@@ -1,0 +1,72 @@
+// Who wins over two of the controls. Shows a `WinnerMap` of charts.py.
+
+import { element, listIn, setChosen, setText } from "../drawing/dom.js";
+import { number, seconds } from "../drawing/format.js";
+import { button, menu } from "../drawing/inputs.js";
+
+const ARROWS = { ArrowLeft: [0, -1], ArrowRight: [0, 1], ArrowUp: [1, 0], ArrowDown: [-1, 0] };
+
+const margin = (lead) => (lead < 1.05 ? "only just" : `by ${number(lead, 2)}×`);
+
+function labels(parent) {
+  return listIn(parent, () => {
+    const label = element("span");
+    return { element: label, update: (text) => setText(label, text) };
+  });
+}
+
+export function winnerMap(send, fields) {
+  let spec;
+  const options = Object.entries(fields).map(([value, label]) => ({ value, label }));
+  const menus = ["Across", "Up"].map((label, which) =>
+    menu(label, (field) => send("axis", { which, field })),
+  );
+  const fill = button("", () => send("fill", { wanted: !spec.filling }));
+  const [grid, up, across] = ["cells", "up", "across"].map((part) => element(`div.dk-map-${part}`));
+  const [yName, xName] = [element("span.dk-map-y"), element("span.dk-map-x")];
+  const [showRowLabels, showColumnLabels] = [labels(up), labels(across)];
+
+  const showRows = listIn(grid, (row) => {
+    const line = element("div");
+    const update = listIn(line, (column) => {
+      const [name, lead] = [element("span"), element("small")];
+      const cell = element("button", { onclick: () => send("cell", { row, column }) }, name, lead);
+      cell.onkeydown = (event) => {
+        if (!(event.key in ARROWS)) return;
+        event.preventDefault();
+        const [higher, further] = ARROWS[event.key];
+        grid.children[row + higher]?.children[column + further]?.focus();
+      };
+      const update = (verdict) => {
+        const place = `${spec.x_label} ${spec.columns[column]}, ${spec.y_label} ${spec.rows[row]}`;
+        const time = verdict.seconds ? ` in ${seconds(verdict.seconds)}` : "";
+        cell.title = `${place}: ${verdict.text || "not raced yet"}${time}`;
+        cell.setAttribute("aria-label", cell.title);
+        cell.classList.toggle("dk-won", verdict.colour !== null);
+        cell.style.setProperty("--dk-tone", `var(--dk-${verdict.colour})`);
+        setChosen(cell, row === spec.here[0] && column === spec.here[1]);
+        setText(name, verdict.text);
+        setText(lead, verdict.lead ? margin(verdict.lead) : "");
+      };
+      return { element: cell, update };
+    });
+    return { element: line, update };
+  });
+
+  return {
+    element: element("div.dk-map", {}, yName, up, grid, across, xName),
+    tools: [fill, ...menus],
+    update(next) {
+      spec = next;
+      menus[0].update(options, spec.x_label);
+      menus[1].update(options, spec.y_label);
+      fill.hidden = !spec.live;
+      setText(fill, spec.filling ? "Stop" : "Fill");
+      setText(xName, fields[spec.x_label].toLowerCase());
+      setText(yName, fields[spec.y_label].toLowerCase());
+      showRowLabels(spec.rows);
+      showColumnLabels(spec.columns);
+      showRows(spec.cells);
+    },
+  };
+}
