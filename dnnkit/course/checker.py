@@ -185,9 +185,14 @@ class _Check:
         if self.methods == ("forward",) and not _all_pass(trials, ("backward",)):
             notes.append("It cannot train yet: it has no backward that works with this forward.")
         required = set.union(*(trial.case.probe.features for trial in trials))
-        beyond = [t for t in self._try(optional) if not _all_pass([t], self.methods)]
-        if lacking := sorted({name for t in beyond for name in t.case.probe.features - required}):
-            notes.append(f"Beyond this exercise, it does not handle: {', '.join(lacking)}.")
+        beyond = [t.case.probe for t in self._try(optional) if not _all_pass([t], self.methods)]
+        lacking = {
+            f"{name}=False" if probe.settings.get(name) is False else name
+            for probe in beyond
+            for name in probe.features - required
+        }
+        if lacking:
+            notes.append(f"Beyond this exercise, it does not handle: {', '.join(sorted(lacking))}.")
         return notes
 
     def _against(self) -> str:

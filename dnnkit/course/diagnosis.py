@@ -1,19 +1,19 @@
 """From what a solution did on the probes to what is wrong with it.
 
 A mistake is named only if its wrong implementation gives the student's very numbers on several
-probes, and is contradicted by none. Anything else is described, and not guessed at.
+probes, and the others do not contradict it. Anything else is described, and not guessed at.
 """
 
 import copy
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from typing import Any, Literal
 
 import numpy as np
 
 from dnnkit.course import explanations
 from dnnkit.course.catalogue import Exercise, Mistake, UnknownName, call_by_name
-from dnnkit.course.trials import AGAIN, FUNCTION, Case, Outcome, Part, prepare, split
+from dnnkit.course.trials import AGAIN, Case, Outcome, Part, prepare, split
 from dnnkit.course.values import Value, agree, same_form, snapshot
 
 EVIDENCE = 2  # the probes on which a known mistake must give the student's wrong answer
@@ -82,64 +82,75 @@ class Finding:
 
 
 def diagnose(trials: Sequence[Trial], methods: Sequence[str]) -> list[Finding]:
-    """A finding for each part that these methods compute."""
-    parts = dict.fromkeys(part for trial in trials for part in trial.case.parts)
-    findings = [
-        _judge(part, trials) for part in sorted(parts, key=lambda p: p.method == "backward")
-    ]
-    # Backward builds on forward: nothing can be said about it while the output is wrong.
-    first = findings[0]
+    """A finding for each part that these methods compute, and for a wrong output in any case."""
+    first, *others = (_judge(part, trials) for part in _parts(trials))
+    wanted = [finding for finding in others if finding.part.method in methods]
     if first.part.method == "forward" and any(trial.fails(first.part.result) for trial in trials):
-        findings[1:] = [
-            Finding(f.part, "waiting")
-            if f.part.method == "backward" and f.status != "passed"
-            else f
-            for f in findings[1:]
-        ]
-        if "forward" not in methods:
-            return [first, *(f for f in findings if f.part.method in methods)]
-    return [finding for finding in findings if finding.part.method in methods]
+        return [first, *map(_put_off, wanted)]
+    return [first, *wanted] if first.part.method in methods else wanted
+
+
+def _parts(trials: Sequence[Trial]) -> list[Part]:
+    parts = dict.fromkeys(part for trial in trials for part in trial.case.parts)
+    return sorted(parts, key=lambda part: part.method == "backward")
+
+
+def _put_off(finding: Finding) -> Finding:
+    """Backward builds on forward, so a fault in it means nothing while the output is wrong."""
+    in_doubt = finding.part.method == "backward" and finding.status != "passed"
+    return Finding(finding.part, "waiting") if in_doubt else finding
 
 
 def _judge(part: Part, trials: Sequence[Trial]) -> Finding:
-    for result in (part.result, part.result + AGAIN):
-        if failing := [trial for trial in trials if trial.fails(result)]:
-            return _explain(part, result, trials, failing)
+    if any(trial.fails(part.result) for trial in trials):
+        return _explain(part, part.result, trials)
     for trial in trials:
         if name := trial.outcome.modified.get(part.method):
             message = explanations.modified(part.method, name)
             return Finding(part, "failed", message, FLAWED, trial=trial)
+    if any(trial.fails(part.result + AGAIN) for trial in trials):
+        return _explain(part, part.result + AGAIN, trials)
     return Finding(part, "passed", credit=1)
 
 
-def _explain(part: Part, result: str, trials: Sequence[Trial], failing: list[Trial]) -> Finding:
-    failing = [trial for trial in failing if not _unwritten(trial, result)]
+def _explain(part: Part, result: str, trials: Sequence[Trial]) -> Finding:
+    failing = [trial for trial in trials if trial.fails(result) and not _unwritten(trial, result)]
     if not failing:
         return Finding(part, "to do")
-    finding = Finding(part, "failed", trial=failing[0], result=result)
-    for mistake in _candidates(trials[0].exercise, trials[0].case.parts, result):
-        if evidence := _evidence(mistake, result, trials):
-            sentence = mistake.sentence
-            named = {"message": sentence, "mistake": sentence, "credit": mistake.credit}
-            return replace(finding, trial=evidence[0], **named)  # type: ignore[arg-type]
-    passing = [t for t in trials if result in t.expected and not t.fails(result)]
+    for excused, rest in _subsets(trials):
+        for mistake in _candidates(trials[0].case, result):
+            if evidence := _evidence(mistake, result, rest):
+                message, credit = mistake.sentence, mistake.credit
+                if excused:
+                    message += f" With {excused}, something else is wrong as well."
+                    credit /= 2
+                return Finding(
+                    part, "failed", message, credit, mistake.sentence, evidence[0], result
+                )
+    passing = [trial for trial in trials if result in trial.expected and not trial.fails(result)]
     message = explanations.describe(part, result, failing, passing)
-    return replace(finding, message=message, credit=FLAWED * result.endswith(AGAIN))
+    credit = FLAWED if result.endswith(AGAIN) else 0
+    return Finding(part, "failed", message, credit, None, failing[0], result)
+
+
+def _subsets(trials: Sequence[Trial]) -> Iterator[tuple[str, Sequence[Trial]]]:
+    """All the trials; then all but those with one setting, which may have a fault of its own."""
+    yield "", trials
+    for feature in sorted(set.union(*(trial.case.probe.features for trial in trials))):
+        rest = [trial for trial in trials if feature not in trial.case.probe.features]
+        if 3 * len(rest) >= 2 * len(trials):
+            yield feature, rest
 
 
 def _unwritten(trial: Trial, result: str) -> bool:
-    errors = trial.outcome.errors.values()
-    return result not in trial.outcome.results and any(
-        type(e) is NotImplementedError for e in errors
-    )
+    blank = any(type(error) is NotImplementedError for error in trial.outcome.errors.values())
+    return blank and result not in trial.outcome.results
 
 
-def _candidates(exercise: Exercise, parts: Sequence[Part], result: str) -> list[Mistake]:
-    """A mistake that names no result is about all that a function returns, or a layer's output."""
-    default = (
-        exercise.results or [parts[0].result] if parts[0].method == FUNCTION else [parts[0].result]
-    )
-    return [m for m in exercise.mistakes if result in ([m.result] if m.result else default)]
+def _candidates(case: Case, result: str) -> list[Mistake]:
+    """A mistake that names no result is about the first, or about all that a function returns."""
+    unnamed = result in (case.parts[0].result, *case.exercise.results)
+    return [m for m in case.exercise.mistakes if (m.result == result if m.result else unnamed)]
 
 
 def _evidence(mistake: Mistake, result: str, trials: Sequence[Trial]) -> list[Trial]:
@@ -165,10 +176,10 @@ def verify(exercise: Exercise, rng: np.random.Generator) -> None:
     """Play each known mistake as a student, and see that it is caught and named."""
     cases = [c for c in prepare(exercise, rng) if not c.probe.features & {*exercise.optional}]
     right = [Trial(case, case.right) for case in cases]
-    parts = list(dict.fromkeys(part for case in cases for part in case.parts))
+    parts = _parts(right)
     names = [name for part in parts for name in (part.result, part.result + AGAIN)]
     for mistake in exercise.mistakes:
-        results = [name for name in names if mistake in _candidates(exercise, parts, name)]
+        results = [name for name in names if mistake in _candidates(cases[0], name)]
         if not results:
             known = ", ".join(part.result for part in parts)
             raise ValueError(f"{exercise.name} has no result {mistake.result!r}; it has {known}")

@@ -13,7 +13,11 @@ from dnnkit.course.values import Value, exact, is_numeric, same_form, wrong_plac
 
 ROWS, COLUMNS, PLANES = 8, 9, 4  # the most that is shown of one array
 TOO_HIGH, TOO_LOW = "226, 88, 34", "52, 136, 210"
-_CELL = "padding: 2px 6px; border: 1px solid rgba(128, 128, 128, 0.3); text-align: right"
+_CAPTION = "font-size: 12px; opacity: 0.75"
+_CELL = (
+    "min-width: 30px; padding: 2px 6px; border: 1px solid rgba(128, 128, 128, 0.3); text-align: "
+    "right"
+)
 
 
 class Grid(NamedTuple):
@@ -42,11 +46,12 @@ def as_html(finding: Finding, *, unfolded: bool) -> str:
     rows = (list(_inputs(trial, finding.part.method)), _comparison(trial, finding.result))
     body = "".join(f"<div>{''.join(map(_html_table, grids))}</div>" for grids in rows)
     if printed := _printed(trial):
-        body += f"<div>Your code printed:</div><pre>{html.escape(printed)}</pre>"
+        body += f'<div style="margin-top: 8px; {_CAPTION}">Your code printed</div>'
+        body += f'<pre style="margin: 0; padding: 4px 6px">{html.escape(printed)}</pre>'
     return (
-        f'<details{" open" * unfolded} style="margin-top: 4px"><summary style="display: list-item">'
-        f"Smallest failing input: <code>{html.escape(_call(trial))}</code></summary>"
-        f"{body}</details>"
+        f'<details{" open" * unfolded} style="margin-top: 4px">'
+        '<summary style="display: list-item; font-size: 13px; opacity: 0.8">'
+        f"Smallest failing input: {html.escape(_call(trial))}</summary>{body}</details>"
     )
 
 
@@ -192,7 +197,7 @@ def _html_table(grid: Grid) -> str:
         rows.append(f'<tr style="background-color: transparent">{"".join(cells)}</tr>')
     return (
         '<div style="display: inline-block; vertical-align: top; margin: 8px 16px 0 0">'
-        f'<div style="font-size: 12px; opacity: 0.75">{html.escape(grid.title)}</div>'
+        f'<div style="{_CAPTION}">{html.escape(grid.title)}</div>'
         '<table style="margin: 0; border-collapse: collapse; table-layout: auto; font-size: 12px">'
         f"{''.join(rows)}</table></div>"
     )

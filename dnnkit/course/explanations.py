@@ -53,6 +53,10 @@ def _crash(method: str, error: Exception, layer: Any) -> str:
     if isinstance(error, Misuse):
         return f"Your {method} {error}{'' if str(error).endswith('?') else '.'}"
     text = f"Your {method} raised {type(error).__name__}: {str(error).strip().rstrip('.')[:300]}."
+    lacks_attribute = isinstance(error, AttributeError) and error.obj is layer
+    if lacks_attribute and method == "backward" and ownership.inherits(type(layer), "forward"):
+        saved = [name for name in vars(layer) if name in getattr(layer, "_saves", vars(layer))]
+        text += f" The inherited forward keeps {', '.join(f'self.{name}' for name in saved)}."
     # The student's deepest line, and none of the library's: that could give the answer away.
     for frame, line in reversed(list(traceback.walk_tb(error.__traceback__))):
         package = str(frame.f_globals.get("__name__")).partition(".")[0]
@@ -60,10 +64,6 @@ def _crash(method: str, error: Exception, layer: Any) -> str:
             code = traceback.FrameSummary(frame.f_code.co_filename, line, "").line
             text += f" It was in this line: `{code}`" if code else ""
             break
-    lacks_attribute = isinstance(error, AttributeError) and error.obj is layer
-    if lacks_attribute and method == "backward" and ownership.inherits(type(layer), "forward"):
-        saved = [name for name in vars(layer) if name in getattr(layer, "_saves", vars(layer))]
-        text += f" The inherited forward keeps {', '.join(f'self.{name}' for name in saved)}."
     return text
 
 

@@ -15,7 +15,7 @@ SEED_VARIABLE = "DNNKIT_GRADING_SEED"
 _LOOKS = {
     "passed": ("✓", "0, 158, 115"),
     "failed": ("✗", "226, 88, 34"),
-    "to do": ("○", "52, 136, 210"),
+    "to do": ("✎", "52, 136, 210"),
     "waiting": ("…", "140, 140, 140"),
 }
 _WORDS = {"to do": "still to do", "waiting": "not judged until forward is right"}

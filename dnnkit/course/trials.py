@@ -157,9 +157,7 @@ class LayerCase(Case):
             self.trained = [] if self.is_loss else list(model.gradients())
             if not self.is_loss and probe.training:
                 self.given["dy"] = numbers(rng, *np.shape(self._trial_output(model)))
-        self.buffers = (
-            [name for name in self.state if name not in model.parameters()] if self.state else []
-        )
+        self.buffers = [name for name in self.state if name not in model.parameters()]
         self.output, self.gradient = ("loss", "doutput") if self.is_loss else ("y", "dx")
         self.parts = [
             Part(self.output, "forward", "loss" if self.is_loss else "output"),

@@ -6,6 +6,14 @@ from student_windows import PARAMETERS
 from dnnkit import nn
 
 
+def subclass(base, **methods):
+    return type("Mine", (base,), methods)
+
+
+def blank(*_):
+    raise NotImplementedError()
+
+
 class Dense(nn.Linear):
     def forward(self, inp):
         self.inp = inp

@@ -93,6 +93,12 @@ def test_other_faults_fail_without_a_name(solution, edit):
     assert "does not recognise" in report.message
 
 
+def test_a_mistake_is_named_beside_a_fault_that_only_padding_shows():
+    edits = ("+= grad", "= grad", "p : p + h, p : p + w", ":h, :w")
+    report = check(edited(student_windows.LoopMaxPool, *edits))
+    assert "windows overlap" in report.mistake and "With padding, something else" in report.message
+
+
 def test_two_mistakes_at_once_are_both_named():
     report = check(edited(student_windows.TapConv, "dxp[at] +=", "dxp[at] =", "g.sum", "g.mean"))
     assert "windows overlap" in report.message and "bias gradient is an average" in report.message
