@@ -15,62 +15,49 @@ from dnnkit.course import assignments, lessons
 nbformat = pytest.importorskip("nbformat", reason="needs the teach extra")
 pytest.importorskip("nbgrader", reason="needs the teach extra")
 
-NAME = "05-pooling"
+NAME = lessons.sources()[0].stem
 STUB = re.compile(r"( *)# YOUR CODE HERE\n *raise NotImplementedError\(\)")
 
-POOL = """\
-class MyPool(nn.MaxPool2d):
-    def backward(self, dy):
-        ### BEGIN SOLUTION
-        dx = np.zeros((*self.input_shape[:2], np.prod(self.input_shape[2:])))
-        for n, c, i, j in np.ndindex(dy.shape):
-            dx[n, c, self.indices[n, c, i, j]] += dy[n, c, i, j]
-        return dx.reshape(self.input_shape)
-        ### END SOLUTION"""
-RELU = """\
-class MyReLU(nn.ReLU):
-    def backward(self, dy):
-        ### BEGIN SOLUTION
-        return dy * (self.x > ZERO)
-        ### END SOLUTION"""
+# An instructor's own exercise, which follows the lesson's: its module, solution and check.
+EXTRA = """\
+from dnnkit.course import exercise, numbers
+
+@exercise("cube", lambda rng: [numbers(rng, n) for n in (2, 3, 8)])
+def cube(x):
+    return x**3
+
+@cube.mistake("You tripled x instead of cubing it.")
+def _(x):
+    return 3 * x
+"""
+SOLUTION = """\
+def my_cube(x):
+    ### BEGIN SOLUTION
+    return x * x * x
+    ### END SOLUTION"""
 CHECK = """\
-report = dk.check({}, methods="backward")
+from extra import cube
+report = dk.check(my_cube, exercise=cube)
 report
 ### BEGIN HIDDEN TESTS
-report.grade(points={})
+report.grade(points=4)
 ### END HIDDEN TESTS"""
+LIVE = (
+    "await dw.live(dk.Trainer(dk.models.mlp(), dk.datasets.mnist_sample()), epochs=1, paused=True)"
+)
 
 
-def exercise_cells(name, solution, points):
+def add_exercise(course):
     role = {"schema_version": 3, "solution": False, "grade": False, "locked": False, "task": False}
-    solved = role | {"grade_id": name, "solution": True}
-    graded = role | {"grade_id": f"{name}-check", "grade": True, "locked": True, "points": points}
-    code = nbformat.v4.new_code_cell
-    return [
-        code(solution, metadata={"nbgrader": solved}),
-        code(CHECK.format(name, points), metadata={"nbgrader": graded}),
+    solved = role | {"grade_id": "cube", "solution": True}
+    graded = role | {"grade_id": "cube-check", "grade": True, "locked": True, "points": 4}
+    notebook = read(course, "source", NAME)
+    notebook.cells += [
+        nbformat.v4.new_code_cell(SOLUTION, metadata={"nbgrader": solved}),
+        nbformat.v4.new_code_cell(CHECK, metadata={"nbgrader": graded}),
     ]
-
-
-@pytest.fixture
-def small_lessons(tmp_path, monkeypatch):
-    code = nbformat.v4.new_code_cell
-    kernel = {"kernelspec": {"name": "python3", "display_name": "Python 3", "language": "python"}}
-    contents = {
-        "01-nothing-to-mark": [code("import dnnkit")],
-        NAME: [
-            code("import numpy as np\nimport dnnkit as dk\nfrom dnnkit import nn"),
-            code("ZERO = 0", metadata={"tags": ["setup"]}),
-            *exercise_cells("MyPool", POOL, 4),
-            code("import time; time.sleep(3600)"),
-            *exercise_cells("MyReLU", RELU, 2),
-        ],
-    }
-    for name, cells in contents.items():
-        nbformat.write(
-            nbformat.v4.new_notebook(cells=cells, metadata=kernel), tmp_path / f"{name}.ipynb"
-        )
-    monkeypatch.setattr(lessons, "sources", lambda: sorted(tmp_path.glob("*.ipynb")))
+    nbformat.write(notebook, course / "source" / NAME / f"{NAME}.ipynb")
+    (course / "source" / NAME / "extra.py").write_text(EXTRA)
 
 
 def nbgrader(folder, *arguments):
@@ -111,68 +98,90 @@ def marks(course):
         }
 
 
-def test_five_submissions_from_init_to_marks(small_lessons, tmp_path):
+def test_five_submissions_from_init_to_marks(tmp_path):
     course = tmp_path / "deep learning"
-    assert cli.main(["course", "init", str(course)]) == 0
+    assert cli.main(["course", "init", str(course), "--lessons", "1"]) == 0
+    add_exercise(course)
     nbgrader(course, "generate_assignment", NAME)
     nbgrader(course, "release_assignment", NAME)
     released = (course / "exchange/deep-learning/outbound" / NAME / f"{NAME}.ipynb").read_text()
     seed = (course / assignments.SEED_FILE).read_text().strip()
     assert "YOUR CODE HERE" in released
-    assert not any(secret in released for secret in ("np.ndindex", ".grade(", seed))
+    assert not any(secret in released for secret in ("x * x * x", ".grade(", seed))
+
+    def borrowed(blank, _):
+        call = "super().backward(dy)" if "backward" in blank else "cube.reference(x)"
+        return STUB.sub(rf"\1return {call}", blank)
 
     answers = {
-        "a-loop": lambda _, solved: solved.replace("dx = ", "while True: pass\n        dx = "),
+        "a-loop": lambda blank, solved: (
+            STUB.sub(r"\1while True: pass", blank) if "backward" in blank else solved
+        ),
         "blank": lambda blank, _: blank,
-        "library": lambda blank, _: STUB.sub(r"\1return super().backward(dy)", blank),
-        "mistake": lambda _, solved: solved.replace("+=", "="),
+        "library": borrowed,
+        "mistake": lambda _, solved: solved.replace("self.x >", "dy >").replace("x * x", "3"),
         "solution": lambda _, solved: solved,
     }
     handed_in = {name: submit(course, name, NAME, answer) for name, answer in answers.items()}
 
-    # Neither of these may earn marks: showing every expression's value, or skipping a check.
+    # Showing every expression's value earns nothing, and nor does skipping a check.
     blank = nbformat.read(handed_in["blank"], 4)
-    blank.cells[0].source += "\nget_ipython().ast_node_interactivity = 'all'"
+    shown = nbformat.v4.new_code_cell("get_ipython().ast_node_interactivity = 'all'")
+    blank.cells.insert(0, shown)
     blank.cells[-1].metadata.tags = [assignments.SKIP_TAG]
     nbformat.write(blank, handed_in["blank"])
+    # A live run that waits for a click holds nothing up.
+    solution = nbformat.read(handed_in["solution"], 4)
+    solution.cells.insert(-2, nbformat.v4.new_code_cell(LIVE))
+    nbformat.write(solution, handed_in["solution"])
 
     nbgrader(course, "autograde", NAME, "--Execute.timeout=20")
     nbgrader(course, "generate_feedback", NAME)
     scores = {student: score for (student, _), score in marks(course).items()}
     assert scores == {
-        "a-loop": (2, 6),
+        "a-loop": (4, 6),
         "blank": (0, 6),
         "library": (0, 6),
-        "mistake": (4, 6),
+        "mistake": (3, 6),
         "solution": (6, 6),
     }
 
     pages = {s: (course / "feedback" / s / NAME / f"{NAME}.html").read_text() for s in answers}
-    assert "overwrites where pooling windows overlap" in pages["mistake"]
+    assert "tests the sign of dy" in pages["mistake"] and "You tripled x" in pages["mistake"]
     assert "which does the work for it" in pages["library"]
     assert "still to do" in pages["blank"]
     assert "CellTimeoutError" in pages["a-loop"]
-    assert "CellTimeoutError" not in pages["solution"]  # the experiment was not waited for
+    assert "CellTimeoutError" not in pages["solution"]
     assert not any(seed in html.unescape(page) for page in pages.values())
 
 
-def test_each_course_has_its_own_private_seed(small_lessons, tmp_path):
+def test_experiments_are_skipped_and_exercises_are_not(tmp_path):
+    for name in assignments.create(tmp_path):
+        code = [cell for cell in read(tmp_path, "source", name).cells if cell.cell_type == "code"]
+        run = [cell for cell in code if assignments.SKIP_TAG not in cell.metadata.get("tags", ())]
+        assert code[0] in run and not any("dw.live(" in cell.source for cell in run), name
+        for cell in code:
+            if (role := cell.metadata.get("nbgrader", {})).get("grade"):
+                ending = f"grade(points={role['points']:g})\n### END HIDDEN TESTS"
+                assert cell in run and cell.source.strip().endswith(ending), role["grade_id"]
+
+
+def test_each_course_has_its_own_private_seed(tmp_path):
     for name in "ab":
-        assert assignments.create(tmp_path / name, [5]) == {NAME: 6}
+        assert list(assignments.create(tmp_path / name, [1])) == [NAME]
     first, second = (tmp_path / name / assignments.SEED_FILE for name in "ab")
     assert first.read_text() != second.read_text()
     assert first.stat().st_mode & 0o077 == 0
 
 
-def test_init_refuses_clearly_and_writes_over_nothing(small_lessons, tmp_path, capsys):
-    assert cli.main(["course", "init", str(tmp_path / "new"), "--lessons", "5", "1"]) == 1
-    assert "no lesson 1 with exercises; choose from 5" in capsys.readouterr().err
-    assert not (tmp_path / "new").exists()
-    before = sorted(tmp_path.rglob("*"))
-    for taken in (tmp_path, tmp_path / f"{NAME}.ipynb"):
+def test_init_refuses_clearly_and_writes_over_nothing(tmp_path, capsys):
+    (notes := tmp_path / "notes.txt").write_text("mine")
+    assert cli.main(["course", "init", str(tmp_path / "new"), "--lessons", "1", "40"]) == 1
+    assert "no lesson 40 with exercises; choose from 1" in capsys.readouterr().err
+    for taken in (tmp_path, notes):
         assert cli.main(["course", "init", str(taken)]) == 1
         assert "is there already" in capsys.readouterr().err
-    assert sorted(tmp_path.rglob("*")) == before
+    assert list(tmp_path.iterdir()) == [notes] and notes.read_text() == "mine"
 
 
 @pytest.mark.slow
