@@ -72,8 +72,10 @@ class Conv(Layer):
 
     def forward(self, x: Array) -> Array:
         self._check(x)
-        self.x, self.w = x, backend.convert(self.weight.data, x.dtype)
-        y = self._choice(x.shape, "forward").run(x, self.w)
+        choice = self._choice(x.shape, "forward")
+        layout = choice.algorithm.weight_layout(choice.problem)
+        self.x, self.w = x, backend.convert(self.weight.data, x.dtype, layout)
+        y = choice.run(x, self.w)
         if self.bias is not None:
             bias = backend.namespace(y).broadcast_to(per_channel(self.bias.data, y), y.shape)
             backend.assign(y, bias, accumulate=True)

@@ -82,8 +82,7 @@ def run_race(
             settings = usable_settings(algorithm, problem)
             if only_winner:
                 track.check_it_can_win(algorithm)
-            entries = [track.run(algorithm, setting) for setting in settings]
-            ranked.append(min(entries, key=lambda entry: entry.seconds))
+            ranked.append(track.best_of(algorithm, settings))
         except Rejected as reason:
             rejected[algorithm.name] = str(reason)
         except Exception as error:  # whatever one runner does, the race goes on
@@ -126,8 +125,21 @@ class _Track:
                 f"{format_seconds(least)}, and the best takes {format_seconds(self.best)}"
             )
 
+    def best_of(self, algorithm: Algorithm, settings: Sequence[int]) -> Entry:
+        """The fastest setting that gives the right answer."""
+        entries, reasons = [], []
+        for setting in settings:
+            try:
+                entries.append(self.run(algorithm, setting))
+            except Rejected as reason:
+                reasons.append(str(reason))
+        if not entries:
+            raise Rejected(reasons[0])
+        return min(entries, key=lambda entry: entry.seconds)
+
     def run(self, algorithm: Algorithm, setting: int) -> Entry:
-        problem, operands = self.problem, self.operands
+        problem = self.problem
+        operands = algorithm.prepared(problem, *self.operands)
         foreign = isinstance(algorithm, Registered)
         if foreign:  # it might write to them
             operands = [operand.copy(order="K") for operand in operands]

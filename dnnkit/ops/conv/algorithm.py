@@ -36,6 +36,10 @@ class Algorithm:
         """The arrays it borrows from the workspace."""
         return []
 
+    def weight_layout(self, problem: ConvProblem) -> str:
+        """How it wants its weights to lie. A layer converts them once, for both passes."""
+        return "NCHW"
+
     def workspace(self, problem: ConvProblem, setting: int) -> int:
         """The bytes it needs beyond its operands and its result."""
         return sum(scratch.nbytes for scratch in self.scratch(problem, setting))
@@ -61,13 +65,17 @@ class Algorithm:
         self, problem: ConvProblem, setting: int, a: Array, b: Array, out: Array | None = None
     ) -> Array:
         """Run the problem's direction on operands of any strides."""
-        (_, a_layout), (_, b_layout), _ = problem._operands()
-        a = backend.convert(a, problem.dtype, a_layout)
-        b = backend.convert(b, problem.dtype, b_layout)
+        a, b = self.prepared(problem, a, b)
         out = problem._empty_result() if out is None else out
         with backend.lock:  # there is only one workspace
             getattr(self, problem.direction)(problem, setting, a, b, out)
         return out
+
+    def prepared(self, problem: ConvProblem, a: Array, b: Array) -> list[Array]:
+        """The operands in the format and the layouts that the three directions expect."""
+        weights = problem.direction != "backward_weights"
+        layouts = (problem.layout, self.weight_layout(problem) if weights else problem.layout)
+        return list(map(backend.convert, (a, b), [problem.dtype] * 2, layouts))
 
     def source(self) -> dict[str, str]:
         """The text that implements it, by file name."""
