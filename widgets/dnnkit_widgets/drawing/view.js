@@ -4,14 +4,19 @@ import { element } from "./dom.js";
 
 const ARRAY_TYPES = { float32: Float32Array, int32: Int32Array, uint8: Uint8Array };
 
+/** JupyterLab would take arrow keys and letters as shortcuts. Save and Run still reach it. */
+function keepFromNotebook(event) {
+  const isCommand = event.ctrlKey || event.metaKey || (event.shiftKey && event.key === "Enter");
+  if (!isCommand) event.stopPropagation();
+}
+
 /**
  * Make a view from `build(root, send)`, which fills `root` and returns a function that shows a
  * frame. `send("select", { layer })` calls `on_select(layer=...)` in Python.
  */
 export function defineView(build) {
   return ({ model, el }) => {
-    // The attribute keeps JupyterLab from taking arrow keys and letters as notebook shortcuts.
-    const root = element("div.dk-view", { "data-lm-suppress-shortcuts": "true" });
+    const root = element("div.dk-view", { onkeydown: keepFromNotebook });
     const problem = element("p.dk-alert", { role: "alert", hidden: true });
     el.append(root);
     const show = build(root, (command, options = {}) => {
