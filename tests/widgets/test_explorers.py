@@ -124,7 +124,7 @@ def test_bad_arguments_are_named(make, message):
 
 def test_where_nobody_watches_an_explorer_is_a_picture_with_a_constant_caption(monkeypatch):
     shown = []
-    monkeypatch.setattr("dnnkit_widgets.drawing.exhibit.display", lambda b, raw: shown.append(b))
+    monkeypatch.setattr("dnnkit_widgets.exhibit.display", lambda b, raw: shown.append(b))
     misfit = dw.arithmetic(size=1)
     misfit.on_set("padding", 0)
     for view in (dw.tracer(chain_trainer()), dw.arithmetic(view="transposed"), misfit, dw.layout()):

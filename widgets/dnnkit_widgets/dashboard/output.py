@@ -3,7 +3,6 @@
 import time
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import ipywidgets
@@ -19,7 +18,6 @@ from dnnkit_widgets.dashboard.tabs.status import headline
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-_SAVED = Path(__file__).with_name("saved.html").read_text("utf-8")
 _REST = 2.0  # seconds without a command, after which an idle run tidies up
 _LONGEST_WITHOUT_PICTURE = 60.0
 
@@ -122,9 +120,8 @@ class LiveOutput(Output):
         self._pictured_at = time.monotonic()
 
         def publish() -> None:
-            png = picture.result()["image/png"]
-            self._spare.update(
-                {"image/png": png, "text/html": _SAVED.replace("PNG", png)}, raw=True
-            )
+            from dnnkit_widgets.drawing.stills import spare_bundle
+
+            self._spare.update(spare_bundle(picture.result()["image/png"]), raw=True)
 
         return _painter.submit(publish)

@@ -9,6 +9,7 @@ import math
 import textwrap
 from collections.abc import Sequence
 from functools import singledispatch
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -76,6 +77,12 @@ def picture_bundle(figure: Figure, caption: str) -> tuple[dict[str, Any], dict[s
     png = io.BytesIO()
     figure.savefig(png, format="png")
     return {"image/png": base64.b64encode(png.getvalue()).decode(), "text/plain": caption}, {}
+
+
+def spare_bundle(png: str) -> dict[str, str]:
+    """A picture to go under a live widget, which shows only when the widget cannot."""
+    page = Path(__file__).with_name("saved.html").read_text("utf-8")
+    return {"image/png": png, "text/html": page.replace("PNG", png)}
 
 
 @singledispatch

@@ -8,8 +8,8 @@ import numpy as np
 
 from dnnkit.ops.conv.worked import WorkedExample
 from dnnkit_widgets.drawing.charts import Table
-from dnnkit_widgets.drawing.exhibit import Exhibit
 from dnnkit_widgets.drawing.frames import Frame
+from dnnkit_widgets.exhibit import Exhibit
 from dnnkit_widgets.explorers import ranges
 from dnnkit_widgets.explorers.matrices import BLANK, HOLLOW, SOLID, Matrices, Matrix, Steps, signed
 

@@ -8,8 +8,8 @@ import numpy as np
 
 from dnnkit.backend import Shape, layouts
 from dnnkit_widgets.drawing.charts import Colour
-from dnnkit_widgets.drawing.exhibit import Exhibit
 from dnnkit_widgets.drawing.frames import Frame
+from dnnkit_widgets.exhibit import Exhibit
 from dnnkit_widgets.explorers import ranges
 from dnnkit_widgets.explorers.matrices import ABSENT, SOLID, Matrices, Matrix, Steps
 

@@ -12,8 +12,8 @@ from dnnkit import Trainer, nn
 from dnnkit.backend import Array, Shape
 from dnnkit.nn.tracing import Factor, Terms
 from dnnkit_widgets.drawing.charts import HeatMap, Highlight, folded
-from dnnkit_widgets.drawing.exhibit import Exhibit
 from dnnkit_widgets.drawing.frames import Frame
+from dnnkit_widgets.exhibit import Exhibit
 from dnnkit_widgets.explorers import ranges, subjects
 from dnnkit_widgets.explorers.matrices import BLANK, HOLLOW, SOLID, Matrices, Matrix
 from dnnkit_widgets.explorers.subjects import Subject

@@ -13,8 +13,8 @@ from dnnkit.tuning import Race, Recording, Setup
 from dnnkit.tuning.archive import narrowed
 from dnnkit.tuning.registry import candidates
 from dnnkit.tuning.setups import LENET
-from dnnkit_widgets.drawing.exhibit import Exhibit
 from dnnkit_widgets.drawing.frames import Frame
+from dnnkit_widgets.exhibit import Exhibit
 from dnnkit_widgets.racing import charts
 from dnnkit_widgets.racing.charts import Verdict, WinnerMap, text_of
 from dnnkit_widgets.racing.venues import FIELDS, Absent, Heat, Live, Recorded

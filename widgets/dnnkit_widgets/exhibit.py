@@ -1,7 +1,6 @@
 """A view that stands alone in a cell, and leaves a picture of itself in the saved notebook."""
 
 import threading
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from IPython.display import display
@@ -13,7 +12,6 @@ from dnnkit_widgets.drawing.view import View
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-_SAVED = Path(__file__).with_name("exhibit.html").read_text("utf-8")
 _REST = 3.0  # seconds without a change, after which the picture is drawn again
 
 
@@ -60,8 +58,9 @@ class Exhibit(View):
         return picture_bundle(self.still(), self.caption)[0]
 
     def _saved(self) -> dict[str, str]:
-        png = self._picture()["image/png"]
-        return {"image/png": png, "text/html": _SAVED.replace("PNG", png)}
+        from dnnkit_widgets.drawing.stills import spare_bundle
+
+        return spare_bundle(self._picture()["image/png"])
 
     def _ipython_display_(self) -> None:
         if not kernel.is_attended():
