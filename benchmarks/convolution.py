@@ -2,8 +2,8 @@
 
     python benchmarks/convolution.py [MODEL ...]
 
-Find chooses as it does for a plan. Then all that finished its race are timed again, in turn, and
-the pick's new time is divided by the best new time.
+Find chooses as it does for a plan, where it skips algorithms that cannot win. Then every algorithm
+is timed afresh, and the pick's new time is divided by the best new time.
 """
 
 import functools
@@ -13,26 +13,14 @@ import sys
 from workloads import WORKLOADS
 
 import dnnkit as dk
-from dnnkit import backend
-from dnnkit.backend import devices, random, timing
-from dnnkit.ops.conv import BUILT_IN
-from dnnkit.tuning import Choice
-
-ALGORITHMS = {algorithm.name: algorithm for algorithm in BUILT_IN}
+from dnnkit.backend import devices
+from dnnkit.ops.conv import ConvProblem
+from dnnkit.tuning.choice import race_on
 
 
-def time_again(choice: Choice) -> dict[str, float]:
-    problem = choice.problem
-    arrays = [
-        backend.convert(random.uniform(shape, "cuda", 7) - 0.5, problem.dtype, layout)
-        for shape, layout in problem._operands()[:2]
-    ]
-    times, out = {}, problem._empty_result()
-    for entry in choice.race.ranked:
-        run = functools.partial(ALGORITHMS[entry.name].run, problem, entry.setting, *arrays, out)
-        run()
-        times[entry.name] = timing.median_seconds(run, "cuda", capture=True)
-    return times
+@functools.cache
+def time_again(problem: ConvProblem) -> dict[str, float]:
+    return {entry.name: entry.seconds for entry in race_on(problem, cache=False).ranked}
 
 
 def main() -> None:
@@ -45,11 +33,10 @@ def main() -> None:
             continue
         model = getattr(dk.models, work.model)().to("cuda", work.precision)
         plan = dk.compile(model, work.shape, training=True, input_gradient=False)
-        timed = functools.cache(lambda problem: time_again(dk.tuning.choose(problem)))
         regrets, speeds = [], {}
         for layer, choices in plan.choices.items():
             for direction, choice in choices.items():
-                times, pick = timed(choice.problem), choice.algorithm.name
+                times, pick = time_again(choice.problem), choice.algorithm.name
                 regrets.append(times[pick] / min(times.values()))
                 rivals = [times.get(name) for name in ("cudnn", "implicit_gemm")]
                 if all(rivals):

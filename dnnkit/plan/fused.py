@@ -86,7 +86,7 @@ class FusedTail(Fused):
         if norm and norm.training:
             running = (norm.running_mean, norm.running_var, norm.num_batches_tracked)
             self.tail.measure([buffer.data for buffer in running], norm.momentum, norm.eps)
-        y = self.tail.forward()
+        y = self.tail.forward(training=bool(norm and norm.training))
         return y if x.ndim == 4 else y[:, :, 0, 0]
 
     def backward(self, dy: Array) -> tuple[Array, ...]:

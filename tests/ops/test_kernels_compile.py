@@ -22,30 +22,15 @@ KERNELS = [
     for file in sorted(ROOT.rglob("*.cu"))
     for function in re.findall(r"^KERNEL (\w+)", file.read_text(encoding="utf-8"), re.MULTILINE)
 ]
-CONSTANTS = {
-    **dict.fromkeys(["stride_h", "stride_w", "dilation_h", "dilation_w", "pad_h", "pad_w"], 1),
-    **dict.fromkeys(["spread_h", "spread_w", "groups", "cutout", "float16", "decoupled"], 1),
-    **dict.fromkeys(["pool_h", "pool_w", "lanes", "filters", "pixels", "count", "steps"], 2),
-    **dict.fromkeys(
-        [
-            "each",
-            "rank",
-            "keys",
-            "live",
-            "helpers",
-            "apart",
-            "batch_size",
-            "growth_interval",
-            "rows",
-            "columns",
-        ],
-        4,
-    ),
-    **dict.fromkeys(["accumulate", "relu", "nesterov", "batch_last"], True),
-    **dict.fromkeys(["momentum", "eps", "smoothing", "decay", "beta1", "beta2"], 0.5),
-    **dict.fromkeys(["max_norm", "smallest_scale"], 0.5),
-    "threads": 128,
+NAMES_BY_VALUE = {
+    1: "stride_h stride_w dilation_h dilation_w pad_h pad_w spread_h spread_w groups cutout",
+    2: "pool_h pool_w lanes filters pixels count steps unroll blocks_down",
+    4: "each rank keys live helpers apart batch_size growth_interval rows columns",
+    "true": "accumulate relu nesterov batch_last backwards float16 decoupled",
+    0.5: "momentum eps smoothing decay beta1 beta2 max_norm smallest_scale",
+    128: "threads",
 }
+CONSTANTS = {name: value for value, names in NAMES_BY_VALUE.items() for name in names.split()}
 
 
 def examples(dtype):
@@ -89,7 +74,10 @@ def examples(dtype):
             "sum_moments": (x, shares),
             "finish_statistics": (x, shares, *(vector,) * 5),
         },
-        "tail.cu": {"forward": tail, "backward": (*tail, shares, wide(2, 8), x, x)},
+        "tail.cu": {
+            "forward": (*tail, y),
+            "backward": (*tail, shares, wide(2, 8), x, x, vector, vector),
+        },
         "update.cu": {
             "sum_squares": (vector, vector),
             "judge": (vector, vector, vector, ledger, vector),

@@ -72,6 +72,14 @@ def test_a_whole_tail_verifies_in_every_format(channels, layout, precision, devi
     assert all(error < TOLERANCE[plan.dtype] for error in errors.values()), errors
 
 
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_batch_norm_relu_and_pooling_verify_over_many_blocks(layout, device):
+    model = nn.Sequential(nn.BatchNorm2d(24), nn.ReLU(), nn.MaxPool2d((2, 3))).to(device, "float64")
+    nn.init.uniform_(model[0].weight, -1, 2)
+    plan = dk.compile(model, (37, 24, 38, 33), training=True, layout=layout)
+    assert plan.verify().worst < 1e-10
+
+
 def test_statistics_survive_a_mean_a_thousand_times_the_spread(device):
     x = np.random.default_rng(0).normal(1000, 1, (64, 8, 16, 16)).astype(np.float32)
     norm = nn.BatchNorm2d(8, momentum=1.0)

@@ -8,7 +8,7 @@ import pytest
 
 import dnnkit as dk
 from dnnkit import backend, nn, tuning
-from dnnkit.ops.conv import DIRECTIONS
+from dnnkit.ops.conv import DIRECTIONS, Im2colRows
 from dnnkit.tuning import cache, choice
 
 SHAPE = (4, 3, 10, 10)
@@ -89,6 +89,13 @@ def test_a_bad_entry_is_rejected_and_the_race_goes_on(function, reason, device):
     race = dk.find(nn.Conv2d(3, 4, 3).to(device), SHAPE)
     assert reason in race.rejected["mine"]
     assert len(race.ranked) >= 5
+
+
+def test_one_wrong_setting_does_not_disqualify_the_others(monkeypatch):
+    right = Im2colRows.forward
+    monkeypatch.setattr(Im2colRows, "forward", lambda *a: right(*a) if a[2] == 1 else None)
+    race = dk.find(nn.Conv2d(3, 4, 3).to(layout="CHWN"), SHAPE)
+    assert [entry.setting for entry in race.ranked if entry.name == "im2col_rows"] == [1]
 
 
 def test_a_students_algorithm_races_and_trains(device):

@@ -73,23 +73,24 @@ class Cudnn(Algorithm):
     def settings(self, problem: ConvProblem) -> list[int]:
         return _graph(problem).best_plans()
 
+    def weight_layout(self, problem: ConvProblem) -> str:
+        return problem.layout
+
     def scratch(self, problem: ConvProblem, setting: int) -> list[Scratch]:
-        graph = _graph(problem)
-        return [
-            Scratch(problem.weight_shape, graph.weight_dtype, problem.layout),
-            Scratch((graph.workspace(setting),), np.dtype(np.uint8)),
-        ]
+        memory = Scratch((_graph(problem).workspace(setting),), np.dtype(np.uint8))
+        dw = Scratch(problem.weight_shape, problem.dtype, problem.layout)  # as cuDNN writes it
+        return [memory, dw] if problem.direction == "backward_weights" else [memory]
 
     def forward(self, problem: ConvProblem, setting: int, x: Array, w: Array, y: Array) -> None:
-        staged, memory = workspace.borrow("cuda", self.scratch(problem, setting))
-        _graph(problem).execute(setting, x, backend.assign(staged, w), y, memory)
+        (memory,) = workspace.borrow("cuda", self.scratch(problem, setting))
+        _graph(problem).execute(setting, x, w, y, memory)
 
     backward_data = forward  # the graph knows its direction
 
     def backward_weights(
         self, problem: ConvProblem, setting: int, x: Array, dy: Array, dw: Array
     ) -> None:
-        staged, memory = workspace.borrow("cuda", self.scratch(problem, setting))
+        memory, staged = workspace.borrow("cuda", self.scratch(problem, setting))
         _graph(problem).execute(setting, x, dy, staged, memory)
         backend.assign(dw, staged)
 
@@ -99,7 +100,6 @@ class _Graph:
 
     def __init__(self, problem: ConvProblem) -> None:
         cudnn, handle = _library()
-        self.weight_dtype = problem.dtype
         self.graph = graph = cudnn.pygraph(
             io_data_type=getattr(cudnn.data_type, _TYPES[problem.dtype.name]),
             intermediate_data_type=cudnn.data_type.FLOAT,

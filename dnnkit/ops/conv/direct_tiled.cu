@@ -14,7 +14,11 @@ KERNEL convolve(X x, W w, Y y) {
     constexpr int FILTERS = P::filters, PIXELS = P::pixels;
     constexpr int BATCH = smaller(C, ceil_div(1024, R * S * FILTERS));  // channels staged at once
     constexpr int TILES = ceil_div(Y::size(3), PIXELS);
-    __shared__ Real weights[BATCH][R][S][FILTERS];
+    struct alignas(16) Staged {  // whole 16-byte pieces, for that is how the compiler reads them
+        Real weights[BATCH][R][S][FILTERS];
+    };
+    __shared__ Staged staged;
+    auto& weights = staged.weights;
 
     const int group = blockIdx.z, first_filter = blockIdx.y * FILTERS;
     const int first_q = thread_index() % TILES * PIXELS;

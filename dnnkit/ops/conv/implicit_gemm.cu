@@ -28,6 +28,12 @@ DEVICE void gather_stored(unsigned target, M matrix, int width, int line, int al
     copy_piece(target, matrix.data + (line * width + along), real);
 }
 
+// Any filter may take any column of the tile. Deal them out so that the four pairs of sums which a
+// thread ends up with are eight neighbouring channels, and leave in one 16-byte piece.
+DEVICE int filter_in(int column) {
+    return column / 32 * 32 + column / 2 % 4 * 8 + column / 8 % 4 * 2 + column % 2;
+}
+
 // y (positions × K) = windows (positions × patch) · wᵀ (patch × K). With flipped weights over a dy
 // whose pixels lie `spread` apart, this is backward-data too. All three arrays are channels-last.
 template <typename P, typename X, typename W, typename Y>
@@ -43,11 +49,11 @@ KERNEL convolve(X x, W w, Y y) {
             gather_window<P, W::size(2), W::size(3), Y::size(2), Y::size(3)>(target, x, top + row, depth);
         },
         [&](unsigned target, int column, int depth) {
-            gather_stored(target, w, PATCH, left + column, depth);
+            gather_stored(target, w, PATCH, left + filter_in(column), depth);
         },
-        [&](int row, int column, float sum, float next) {
-            if (top + row >= POSITIONS || left + column >= K) return;
-            store<2>(y.data[(top + row) * K + left + column], [&](int lane) { return lane ? next : sum; });
+        [&](int row, int column, auto sum_of) {
+            const int k = left + filter_in(column);
+            if (top + row < POSITIONS && k < K) store<8>(y.data[(top + row) * K + k], sum_of);
         });
 }
 
@@ -69,9 +75,13 @@ KERNEL backward_weights(X x, DY dy, Shares shares) {
         [&](unsigned target, int column, int depth) {
             gather_window<P, R, S, DY::size(2), DY::size(3)>(target, x, first + depth, left + column);
         },
-        [&](int row, int column, float sum, float next) {
-            if (top + row >= K || left + column >= PATCH) return;
-            store<2>(shares.data[(share * K + top + row) * PATCH + left + column],
-                     [&](int lane) { return lane ? next : sum; });
+        [&](int row, int column, auto sum_of) {
+#pragma unroll
+            for (int pair = 0; pair < 4; ++pair) {
+                const int place = left + column + pair * 8;
+                if (top + row >= K || place >= PATCH) continue;
+                store<2>(shares.data[(share * K + top + row) * PATCH + place],
+                         [&](int lane) { return sum_of(2 * pair + lane); });
+            }
         });
 }

@@ -34,6 +34,9 @@ class ImplicitGemm(Algorithm):
             return f"needs one group; this has {problem.groups}"
         return None
 
+    def weight_layout(self, problem: ConvProblem) -> str:
+        return "NHWC"
+
     def scratch(self, problem: ConvProblem, setting: int) -> list[Scratch]:
         def stage(shape: Shape) -> Scratch:
             ready = problem.layout == "NHWC" and shape[1] % _PIECE == 0

@@ -85,7 +85,8 @@ struct Slab {
     }
 };
 
-// Multiply `slabs` slabs, then call `deliver(row, column, sum, next column's sum)` over the tile.
+// Multiply `slabs` slabs, then call `deliver(row, column, sum_of)` over the tile. `sum_of(k)`, for
+// k below 8, is the sum at `column + k % 2 + k / 2 * 8`: four pairs, eight apart.
 template <typename T, typename P, bool ALONG_DEPTH, typename GatherA, typename GatherB, typename Deliver>
 DEVICE void multiply(int slabs, GatherA gather_a, GatherB gather_b, Deliver deliver) {
     using A = Slab<P::rows, ALONG_DEPTH>;
@@ -135,9 +136,9 @@ DEVICE void multiply(int slabs, GatherA gather_a, GatherB gather_b, Deliver deli
 #pragma unroll
     for (int i = 0; i < DOWN * 2; ++i) {
 #pragma unroll
-        for (int j = 0; j < ACROSS * 2; ++j) {
-            const float* pair = &sums[i / 2][j][i % 2 * 2];
-            deliver(top + i * 8 + lane / 4, left + j * 8 + lane % 4 * 2, pair[0], pair[1]);
+        for (int j = 0; j < ACROSS * 2; j += 4) {
+            deliver(top + i * 8 + lane / 4, left + j * 8 + lane % 4 * 2,
+                    [&](int k) { return sums[i / 2][j + k / 2][i % 2 * 2 + k % 2]; });
         }
     }
 }

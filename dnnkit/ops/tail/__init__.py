@@ -6,7 +6,7 @@ Any of the parts may be left out. A bias is a β with no mean, invstd or γ.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from dnnkit import backend
 from dnnkit.backend import Array, Kernel, blocks_for
@@ -18,10 +18,12 @@ _finish_statistics = Kernel(__file__, "statistics.cu", "finish_statistics")
 _forward = Kernel(__file__, "tail.cu", "forward")
 _backward = Kernel(__file__, "tail.cu", "backward")
 
+_REVERSE = True
+_UNROLL = (2, 1)
 _BLOCKS = 528  # enough to fill any GPU. A fixed number, so that sums round alike on all of them.
 
 
-@dataclass(frozen=True)
+@dataclass
 class Tail:
     """One pass's operands. Images are (N, C, H, W) and fill their memory in `layout`."""
 
@@ -34,55 +36,54 @@ class Tail:
     beta: Array | None = None
     relu: bool = False
     pool: tuple[int, int] = (1, 1)
+    peaks: Array | None = None  # what forward leaves for backward
 
     def measure(self, running: Sequence[Array], momentum: float, eps: float) -> None:
         """Fill `mean` and `invstd` from the batch, and advance the running mean, variance and count."""
         grid, walk = self._walk((1, 1))
         shares = self._shares(grid, 2)
-        _sum_moments(grid, self.x, shares, **walk)
+        _sum_moments(grid, self.x, shares, backwards=_REVERSE, **walk)
         outputs = (self.mean, self.invstd, *running)
         blocks = blocks_for(self.x.shape[1] * 32)
         _finish_statistics(
             blocks, self.x, shares, *outputs, momentum=float(momentum), eps=float(eps)
         )
 
-    def forward(self) -> Array:
+    def forward(self, training: bool) -> Array:
         n, c, h, w = self.x.shape
         shape = (n, c, h // self.pool[0], w // self.pool[1])
         y = backend.empty(shape, self.x.dtype, "cuda", self.layout)
         grid, walk = self._walk(self.pool)
-        _forward(grid, *self._operands(), y, relu=self.relu, **walk)
+        if training and self.mean is not None and self.residual is None and self.pool != (1, 1):
+            self.peaks = backend.empty(shape, self.x.dtype, "cuda", self.layout)
+        _forward(grid, *self._operands(), y, self.peaks, relu=self.relu, backwards=False, **walk)
         return y
 
     def backward(
         self, dy: Array, dgamma: Array | None, dbeta: Array | None
     ) -> tuple[Array, Array | None]:
         """Fill dγ and dβ, and return the gradients of x and of the residual."""
-        grid, walk = self._walk(self.pool)
         dx = backend.empty(self.x.shape, self.x.dtype, "cuda", self.layout)
-        operands = (*self._operands(), backend.aligned(dy))
-
-        def launch(*results: Array | None) -> None:
-            _backward(grid, *operands, *results, relu=self.relu, **walk)
-
         if self.mean is None:  # one pass is enough
-            shares = None if dbeta is None else self._shares(grid, 1)
-            launch(shares, None, dx, None)
+            shares = None if dbeta is None else self._shares(self._walk(self.pool)[0], 1)
+            self._pass_back(dy, shares, None, dx, None, None, None)
             if shares is not None:
                 add_up(shares[:, 0], dbeta)
             return dx, dx
 
         # Batch norm's dx needs two sums over the whole batch, so they take a pass of their own.
-        shares = self._shares(grid, 2)
-        launch(shares, None, None, None)
+        summed = self if self.peaks is None else replace(self, x=self.peaks, pool=(1, 1))
+        shares = self._shares(summed._walk(summed.pool)[0], 2)
+        summed._pass_back(dy, shares, None, None, None, None, None, backwards=_REVERSE)
         sums = backend.empty(shares.shape[1:], shares.dtype, "cuda")
         add_up(shares, sums)
         dresidual = None if self.residual is None else backend.namespace(dx).empty_like(dx)
-        launch(None, sums, dx, dresidual)
-        for gradient, total in zip((dbeta, dgamma), sums, strict=True):
-            if gradient is not None:
-                backend.assign(gradient, total)
+        self._pass_back(dy, None, sums, dx, dresidual, dgamma, dbeta)
         return dx, dresidual
+
+    def _pass_back(self, *arrays: Array | None, backwards: bool = False) -> None:
+        grid, walk = self._walk(self.pool)
+        _backward(grid, *self._operands(), *arrays, relu=self.relu, backwards=backwards, **walk)
 
     def _operands(self) -> tuple[Array | None, ...]:
         return self.x, self.residual, self.mean, self.invstd, self.gamma, self.beta
@@ -104,6 +105,8 @@ class Tail:
             "lanes": lanes,
             "columns": columns,
             "batch_last": self.layout == "CHWN",
+            "blocks_down": down,
+            "unroll": _UNROLL[pool != (1, 1)],
             "pool_h": pool[0],
             "pool_w": pool[1],
         }

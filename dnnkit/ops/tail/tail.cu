@@ -59,14 +59,20 @@ struct Channels {
     }
 };
 
-template <typename P, typename X, typename Residual, typename Statistic, typename Gamma, typename Beta, typename Y>
-KERNEL forward(X x, Residual residual, Statistic mean, Statistic invstd, Gamma gamma, Beta beta, Y y) {
+// `peaks` keeps the x that won each window: backward's sums need no others.
+template <typename P, typename X, typename Residual, typename Statistic, typename Gamma, typename Beta,
+          typename Y, typename Peaks>
+KERNEL forward(X x, Residual residual, Statistic mean, Statistic invstd, Gamma gamma, Beta beta, Y y,
+               Peaks peaks) {
     const Channels<P, X, Residual> mine(x, residual, mean, invstd, gamma, beta);
     for_each_window<P>(x, [&](int n, int p, int q) {
         const auto best = mine.best_of(n, p, q);
         store<P::lanes>(y(n, mine.c, p, q), [&](int lane) {
             return P::relu && best.value[lane] < 0 ? 0 : best.value[lane];
         });
+        if constexpr (Peaks::present) {
+            store<P::lanes>(peaks(n, mine.c, p, q), [&](int lane) { return best.x[lane]; });
+        }
     });
 }
 
@@ -74,9 +80,10 @@ KERNEL forward(X x, Residual residual, Statistic mean, Statistic invstd, Gamma g
 // Given `shares`, sum g and g · x̂, which are dβ and dγ. Given `dx`, write it: g alone, or with the
 // finished `sums`, batch norm's  scale · (g − mean(g) − x̂ · mean(g · x̂)).
 template <typename P, typename X, typename Residual, typename Statistic, typename Gamma, typename Beta,
-          typename DY, typename Shares, typename Sums, typename DX, typename DResidual>
+          typename DY, typename Shares, typename Sums, typename DX, typename DResidual,
+          typename DGamma, typename DBeta>
 KERNEL backward(X x, Residual residual, Statistic mean, Statistic invstd, Gamma gamma, Beta beta,
-                DY dy, Shares shares, Sums sums, DX dx, DResidual dresidual) {
+                DY dy, Shares shares, Sums sums, DX dx, DResidual dresidual, DGamma dgamma, DBeta dbeta) {
     using Real = typename X::Real;
     const Channels<P, X, Residual> mine(x, residual, mean, invstd, gamma, beta);
 
@@ -87,6 +94,10 @@ KERNEL backward(X x, Residual residual, Statistic mean, Statistic invstd, Gamma 
         for (int lane = 0; lane < P::lanes; ++lane) {
             offset[lane] = sums(0, mine.c + lane) * SHARE;
             slope[lane] = sums(1, mine.c + lane) * SHARE * mine.invstd[lane];
+            if (blockIdx.x > 0 || threadIdx.x >= P::columns) continue;  // one thread hands them in
+            if (first_channel<P>(threadIdx.x) >= X::size(1)) continue;
+            if constexpr (DBeta::present) dbeta(mine.c + lane) = sums(0, mine.c + lane);
+            if constexpr (DGamma::present) dgamma(mine.c + lane) = sums(1, mine.c + lane);
         }
     }
 

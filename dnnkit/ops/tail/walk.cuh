@@ -9,15 +9,17 @@ DEVICE int first_channel(int column) {
     return (blockIdx.y * P::columns + column) * P::lanes;
 }
 
-// Call `visit(n, p, q)` for each of this thread's windows.
+// Call `visit(n, p, q)` for each of this thread's windows. Passes take turns to go P::backwards,
+// so that each begins on what the one before has left in the cache.
 template <typename P, typename X, typename Visit>
 DEVICE void for_each_window(X, Visit visit) {
     constexpr int N = X::size(0), ROWS = X::size(2) / P::pool_h, COLUMNS = X::size(3) / P::pool_w;
     constexpr int DOWN = P::threads / P::columns;
     if (first_channel<P>(threadIdx.x % P::columns) >= X::size(1)) return;
-#pragma unroll(P::pool_h * P::pool_w == 1 ? 2 : 1)
-    for (unsigned i = blockIdx.x * DOWN + threadIdx.x / P::columns; i < N * ROWS * COLUMNS;
-         i += gridDim.x * DOWN) {
+#pragma unroll(P::unroll)
+    for (unsigned turn = blockIdx.x * DOWN + threadIdx.x / P::columns; turn < N * ROWS * COLUMNS;
+         turn += P::blocks_down * DOWN) {
+        const unsigned i = P::backwards ? N * ROWS * COLUMNS - 1 - turn : turn;
         const unsigned pixel = P::batch_last ? i / N : i % (ROWS * COLUMNS);
         visit(int(P::batch_last ? i % N : i / (ROWS * COLUMNS)), int(pixel / COLUMNS), int(pixel % COLUMNS));
     }
