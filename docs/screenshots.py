@@ -1,0 +1,134 @@
+"""Photograph the widgets in a real JupyterLab, for the docs and the README.
+
+python docs/screenshots.py [lenet] [others] [explorers] [race]
+"""
+
+import io
+import sys
+import tempfile
+import time
+from pathlib import Path
+from typing import Any
+
+from PIL import Image
+
+HERE = Path(__file__).resolve().parent
+sys.path.insert(0, str(HERE.parent / "tests" / "widgets"))
+
+from dashboard_driver import IMPORTS, Dashboard  # noqa: E402
+from lab_driver import expect, open_lab, wait_until  # noqa: E402
+
+LENET = "dk.models.lenet(), data, dk.optim.SGD(lr=0.02, momentum=0.9)"
+RESIDUAL = """nn.Sequential(
+    conv=nn.Conv2d(1, 12, 3, stride=2, padding=1, bias=False), norm=nn.BatchNorm2d(12),
+    relu=nn.ReLU(), pool=nn.MaxPool2d(2),
+    block=nn.Residual(nn.Sequential(conv=nn.Conv2d(12, 12, 3, padding=1), tanh=nn.Tanh())),
+    flatten=nn.Flatten(), fc=nn.Linear(12 * 7 * 7, 10)), data, dk.optim.Adam(lr=0.003)"""
+SIGMOIDS = """dk.models.mlp(hidden=[64] * 6, activation=nn.Sigmoid), data, dk.optim.Adam(lr=0.01),
+    batch_size=256, precision="float16", loss_scale=1"""
+RECKLESS = "dk.models.lenet(), data, dk.optim.SGD(lr=1.0, momentum=0.9)"
+
+
+def start(lab: Any, trainer: str, live: str) -> Dashboard:
+    lab.clear()
+    code = f"dk.seed(0); trainer = dk.Trainer({trainer})\nrun = dw.live(trainer, {live})"
+    return Dashboard(lab.run(code))
+
+
+def photograph(board: Dashboard, name: str, down_to: str | None = None) -> None:
+    save(board.cell.locator(".widget-vbox"), name, board.card(down_to) if down_to else None)
+
+
+def save(widget: Any, name: str, down_to: Any = None) -> None:
+    """Save a widget, or its top, with 256 colours: that makes the file a third of the size."""
+    page = widget.page
+    page.mouse.move(0, 0)
+    page.evaluate("document.activeElement.blur()")
+    time.sleep(1.5)
+    box = widget.bounding_box()
+    last = down_to.bounding_box() if down_to else box
+    area = {"x": box["x"] - 1, "y": box["y"] - 1, "width": box["width"] + 2}
+    area["height"] = last["y"] + last["height"] + 4 - box["y"]
+    image = Image.open(io.BytesIO(page.screenshot(clip=area))).convert("RGB")
+    small = image.quantize(256, Image.Quantize.MEDIANCUT, kmeans=2, dither=Image.Dither.NONE)
+    small.save(HERE / "images" / f"{name}.png", optimize=True)
+
+
+def lenet(lab: Any) -> None:
+    board = start(lab, LENET, "epochs=6, layer='conv2'")
+    wait_until(lambda: board.step >= 135, "four epochs")
+    board.press("Pause")
+    board.card("predictions").locator("button").nth(3).click()
+    photograph(board, "dashboard")
+    board.press("Resume")
+    board.expect_state("finished")
+    board.open("Gradients")
+    board.choose_layer("pool1")
+    photograph(board, "dashboard-gradients")
+    board.open("Predictions")
+    top = [(0.3, 0.3), (0.4, 0.2), (0.55, 0.17), (0.67, 0.25), (0.67, 0.4), (0.55, 0.57)]
+    board.draw(*top, (0.3, 0.8), (0.5, 0.77), (0.78, 0.8))
+    photograph(board, "dashboard-predictions")
+    board.open("Rewind")
+    for position, setting, value in [(6, "learning rate", "0.002"), (3, "optimiser", None)]:
+        board.fork(position, setting, value)
+        board.expect_state("finished")
+    photograph(board, "dashboard-rewind")
+
+
+def others(lab: Any) -> None:
+    board = start(lab, RESIDUAL, "epochs=3, tab='Network', layer='block.body.conv'")
+    board.expect_state("finished")
+    board.press("As compiled")
+    photograph(board, "dashboard-network", down_to="activations")
+    lab.set_theme("dark")
+    board.open("Activations")
+    board.choose_layer("block.body.tanh")
+    photograph(board, "dashboard-activations")
+    lab.set_theme("light")
+
+    board = start(lab, SIGMOIDS, "steps=60, tab='Precision'")
+    board.expect_state("finished")
+    photograph(board, "dashboard-precision", down_to="underflow")
+    board = start(lab, RECKLESS, "steps=100, tab='Diagnosis'")
+    expect(board.cell.locator(".dk-state")).to_contain_text("f")  # finished, or failed
+    photograph(board, "dashboard-diagnosis")
+
+
+def exhibit(lab: Any, code: str) -> Any:
+    lab.clear()
+    view = lab.run(code).locator(".dk-view")
+    expect(view.locator("canvas").first).to_be_visible()
+    return view
+
+
+def explorers(lab: Any) -> None:
+    trained = f"dk.seed(0); trainer = dk.Trainer({LENET}); trainer.fit(steps=60, progress=False)"
+    save(exhibit(lab, f"{trained}\ndw.tracer(trainer, layer='conv2')"), "tracer")
+    for name, arguments, step in [("arithmetic", "", 6), ("layout", "read='channels'", 4)]:
+        view = exhibit(lab, f"dw.{name}({arguments})")
+        view.get_by_role("button", name="Pause").click()
+        view.get_by_label("Step").fill(str(step))
+        save(view, name)
+
+
+def race(lab: Any) -> None:
+    save(exhibit(lab, "dw.race(recorded=True, channels=256, cudnn=False)"), "race")
+
+
+def main() -> None:
+    (HERE / "images").mkdir(exist_ok=True)
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        open_lab(folder, width=1060, height=1700, density=1.5) as lab,
+    ):
+        lab.open()
+        lab.run(f"{IMPORTS}data = dk.datasets.mnist_sample()")
+        for scene in (lenet, others, explorers, race):
+            if scene.__name__ in sys.argv or len(sys.argv) == 1:
+                scene(lab)
+        assert lab.errors == [], lab.errors
+
+
+if __name__ == "__main__":
+    main()
