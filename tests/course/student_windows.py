@@ -375,7 +375,11 @@ STRANGE = {
     MaskMaxPool: [
         ("mask / mask.sum(", "mask / mask.sum(axis=(2, 3), keepdims=True) ** 2 * mask.any(")
     ],
-    LoopAvgPool: [("(kh * kw)", "(kh * kw + 1)"), ("np.mean", "np.median")],
+    LoopAvgPool: [
+        ("(kh * kw)", "(kh * kw + 1)"),
+        ("np.mean", "np.median"),
+        ("kh) // sh", "kh) // sw"),
+    ],
     im2col: [("for i, j in places]", "for i, j in places[::-1]]")],
     col2im: [("out[at] +=", "out[at] -=")],
 }

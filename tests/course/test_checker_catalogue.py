@@ -90,7 +90,7 @@ def test_the_slips_cover_the_catalogue():
 def test_other_faults_fail_without_a_name(solution, edit):
     report = check(edited(solution, *edit))
     assert report.status == "failed" and report.mistake is None, report
-    assert "does not recognise" in report.message
+    assert "does not recognise" in report.message or "but should be of shape" in report.message
 
 
 def test_a_mistake_is_named_beside_a_fault_that_only_padding_shows():

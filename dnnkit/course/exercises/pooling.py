@@ -51,7 +51,7 @@ def probes(rng: np.random.Generator, ndim: int = 2, largest: bool = True) -> Ite
     yield probe((2, 2), (8, 7), (3, 3), stride=2)
     yield probe((2, 3), (6, 7), (3, 3), stride=2, padding=1)
     yield probe((2, 1), (5, 7), (2, 3))
-    yield probe((1, 2), (6, 8), (3, 2), stride=(2, 3))
+    yield probe((1, 2), (7, 8), (3, 2), stride=(2, 3))
     yield probe((1, 2), (5, 5), (2, 2), ceil_mode=True)
     if largest:
         yield probe((1, 1), (2, 2), (2, 2), np.ones_like, edge=True)
