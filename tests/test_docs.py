@@ -23,7 +23,8 @@ if _waiting := eval(compile(_code, __file__, "exec", ast.PyCF_ALLOW_TOP_LEVEL_AW
 RUN_DOCSTRINGS = """
 import doctest, importlib, sys
 modules = [importlib.import_module(name.removesuffix(".__init__")) for name in sys.argv[1:]]
-results = [doctest.testmod(module, optionflags=doctest.ELLIPSIS) for module in modules]
+user = {"__name__": "__main__"}  # or a class in an example would count as the library's own
+results = [doctest.testmod(m, extraglobs=user, optionflags=doctest.ELLIPSIS) for m in modules]
 assert results and all(result.attempted and not result.failed for result in results)
 """
 
