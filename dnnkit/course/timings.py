@@ -1,0 +1,209 @@
+"""The lessons' experiments with a clock, and their results on a real GPU for those who have none.
+
+Each experiment takes a device and the sizes to try, and returns `seconds[way][size]`.
+To record them all on your own GPU:
+
+    python -m dnnkit.course.timings timings.json
+"""
+
+import argparse
+import functools
+import json
+import os
+import statistics
+import time
+from collections import defaultdict
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from dnnkit import backend, datasets, models, nn, optim
+from dnnkit.backend import Array, devices, layouts, random, timing, workspace
+from dnnkit.ops.conv import BUILT_IN
+from dnnkit.training import Trainer
+from dnnkit.tuning import Setup
+from dnnkit.tuning.race import run_race
+
+__all__ = [
+    "Timings",
+    "clocks",
+    "convolutions",
+    "doubling",
+    "linear_layers",
+    "recorded",
+    "strided_copies",
+    "training_steps",
+]
+
+Seconds = dict[str, dict[Any, float]]
+
+SHIPPED = Path(__file__).with_name("recorded_timings.json")
+_FORMAT, _VERSION = "dnnkit timings", 1
+
+
+def clocks(device: str, sides: Iterable[int] = (256, 512, 1024, 2048, 4096, 8192)) -> Seconds:
+    """The product of two square float32 matrices, timed in three ways."""
+    seconds: Seconds = defaultdict(dict)
+    for side in sides:
+        a, b, product = (_noise(device, side, side) for _ in range(3))
+        multiply = functools.partial(backend.matmul, a, b, product)
+        samples = defaultdict(list)
+        for _ in range(5):
+            float(multiply()[0, 0])  # warms up, and leaves the GPU with nothing to do
+            start = time.perf_counter()
+            multiply()
+            samples["stopwatch"].append(time.perf_counter() - start)
+            float(product[0, 0])
+            samples["stopwatch, with the result read"].append(time.perf_counter() - start)
+            samples["events"].append(timing.time_once(multiply, device))
+        for way, each in samples.items():
+            seconds[way][side] = statistics.median(each)
+    return dict(seconds)
+
+
+def doubling(device: str, counts: Iterable[int] = tuple(4**n for n in range(2, 15))) -> Seconds:
+    """y = x + x for so many float32 numbers: called from Python, and replayed from a graph."""
+    seconds: Seconds = defaultdict(dict)
+    for count in counts:
+        x, y = _noise(device, count), _noise(device, count)
+        add = functools.partial(backend.namespace(device).add, x, x, y)
+        seconds["from Python"][count] = _time(add, device, capture=False)
+        if device == "cuda":
+            seconds["in a graph"][count] = _time(add, device)
+    return dict(seconds)
+
+
+def strided_copies(
+    device: str, strides: Iterable[int] = (1, 2, 4, 8, 16, 32, 64), count: int = 2**26
+) -> Seconds:
+    """Copy `count` float32 numbers, each once: every stride-th first, then those next to them."""
+    source, target = _noise(device, count), _noise(device, count)
+    seconds = {}
+    for stride in strides:
+        views = target.reshape(stride, -1), source.reshape(-1, stride).T
+        seconds[stride] = _time(functools.partial(backend.assign, *views), device)
+    return {"copy": seconds}
+
+
+def convolutions(
+    device: str, dtypes: Iterable[str] = ("float32", "float16"), batch: int = 64, channels: int = 64
+) -> Seconds:
+    """One 3×3 convolution of 32×32 images in each layout, by whichever algorithm is fastest."""
+    seconds: Seconds = defaultdict(dict)
+    for dtype in dtypes:
+        setup = Setup(batch=batch, channels=channels, dtype=dtype)
+        problem = setup.problem("forward", device, workspace.workspace_limit())
+        for layout in layouts.LAYOUTS:
+            race, _ = run_race(replace(problem, layout=layout), BUILT_IN, only_winner=True)
+            seconds[layout][dtype] = race.ranked[0].seconds
+    return dict(seconds)
+
+
+def training_steps(device: str, batches: Iterable[int] = (128, 4096), steps: int = 20) -> Seconds:
+    """One training step of LeNet: layer by layer, fused, and fused inside a CUDA graph."""
+    sample = datasets.mnist_sample().train
+    seconds: Seconds = defaultdict(dict)
+    for batch in batches:
+        chosen = np.arange(4 * steps * batch) % len(sample)  # so that no epoch ends on the clock
+        test = sample.images, sample.labels
+        data = datasets.from_arrays(sample.images[chosen], sample.labels[chosen], test=test)
+        for way in ("plain", "fused", "graph") if device == "cuda" else ("plain", "fused"):
+            options: dict[str, Any] = {"batch_size": batch, "compile": way != "plain"}
+            trainer = Trainer(models.lenet(), data, optim.SGD(lr=0.01), device=device, **options)
+            if way == "fused":
+                trainer.plan.why_not_captured = "it is being timed without a graph"
+            fit = functools.partial(trainer.fit, steps=steps, progress=False)
+            fit()
+            seconds[way][batch] = min(timing.time_once(fit, device) for _ in range(3)) / steps
+            trainer.release()
+    return dict(seconds)
+
+
+def linear_layers(
+    device: str, sizes: Iterable[int] = (64, 128, 256, 512, 1024, 2048, 4096, 8192)
+) -> Seconds:
+    """The forward pass of a layer with as many inputs as outputs, and as many examples."""
+    seconds: Seconds = defaultdict(dict)
+    for size in sizes:
+        x = _noise(device, size, size)
+        for kind in (nn.Linear, nn.HalfLinear):
+            layer = kind(size, size).to(device)
+            seconds[kind.__name__][size] = _time(functools.partial(layer.forward, x), device)
+    return dict(seconds)
+
+
+def _noise(device: str, *shape: int) -> Array:
+    return random.uniform(shape, device, 0) - 0.5
+
+
+def _time(function: Callable[[], object], device: str, *, capture: bool = True) -> float:
+    function()
+    return timing.median_seconds(function, device, capture=capture)
+
+
+_EXPERIMENTS = (clocks, doubling, strided_copies, convolutions, training_steps, linear_layers)
+
+
+@dataclass(frozen=True)
+class Timings:
+    """What each experiment returned on one device, with its default sizes."""
+
+    device_name: str
+    clocks: Seconds
+    doubling: Seconds
+    strided_copies: Seconds
+    convolutions: Seconds
+    training_steps: Seconds
+    linear_layers: Seconds
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write JSON. Sizes and their seconds are pairs, because JSON's keys can only be text."""
+        content: dict[str, Any] = {"format": _FORMAT, "version": _VERSION} | vars(self)
+        for name in (experiment.__name__ for experiment in _EXPERIMENTS):
+            content[name] = {way: list(each.items()) for way, each in content[name].items()}
+        lines = (f"{json.dumps(key)}: {json.dumps(value)}" for key, value in content.items())
+        Path(path).write_text("{\n" + ",\n".join(lines) + "\n}\n", encoding="utf-8")
+
+
+def recorded(path: str | os.PathLike[str] | None = None) -> Timings:
+    """The timings that come with dnnkit, or those in a file that this module wrote."""
+    file = Path(SHIPPED if path is None else path)
+    try:
+        content = json.loads(file.read_bytes())
+        if content["format"] != _FORMAT:
+            raise ValueError(f"its format is {content['format']!r}")
+        if content["version"] <= _VERSION:
+            results = (
+                {way: {size: float(s) for size, s in pairs} for way, pairs in each.items()}
+                for each in (content[experiment.__name__] for experiment in _EXPERIMENTS)
+            )
+            return Timings(str(content["device_name"]), *results)
+    except (ValueError, KeyError, TypeError, AttributeError) as error:
+        reason = f"it has no {error}" if isinstance(error, KeyError) else error
+        raise ValueError(f"{file} is not a recording of timings: {reason}") from None
+    raise ValueError(f"{file} was recorded by a newer dnnkit; upgrade to read it")
+
+
+def _main() -> None:
+    parser = argparse.ArgumentParser(description="Record the lessons' timings on this GPU.")
+    parser.add_argument("path", type=Path, help="the JSON file to write")
+    path = parser.parse_args().path
+    if not path.parent.is_dir():
+        parser.error(f"there is no folder {path.parent} to write {path.name} in")
+    if path.exists():
+        parser.error(f"{path} exists; delete it, or choose another name")
+    if reason := devices.why_no_gpu():
+        parser.error(f"this needs a GPU: {reason}")
+    results = []
+    for experiment in _EXPERIMENTS:
+        results.append(experiment("cuda"))
+        print(experiment.__name__, results[-1], flush=True)
+        devices.release_memory("cuda")
+    Timings(devices.describe("cuda"), *results).save(path)
+
+
+if __name__ == "__main__":
+    _main()
