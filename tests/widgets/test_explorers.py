@@ -43,6 +43,17 @@ def test_a_traced_trainer_shows_the_gradients_of_its_next_step(device):
     )
 
 
+def test_a_paused_run_can_be_traced():
+    run = dw.live(chain_trainer(), steps=5, paused=True)
+    try:
+        run.step()
+        view = dw.tracer(run, layer="mean", result="dx")
+        assert view.frame()["note"].startswith("after step 1,")
+        assert view.terms.total == pytest.approx(view.terms.value) != 0
+    finally:
+        run.close()
+
+
 @pytest.mark.parametrize(
     ("layer", "shape"),
     [
@@ -130,7 +141,7 @@ def test_where_nobody_watches_an_explorer_is_a_picture_with_a_constant_caption(m
     for view in (dw.tracer(chain_trainer()), dw.arithmetic(view="transposed"), misfit, dw.layout()):
         view._ipython_display_()
         assert shown[-1].keys() == {"image/png", "text/plain"}
-        assert shown[-1]["text/plain"] == type(view).caption
+        assert (shown[-1]["text/plain"], view.comm) == (type(view).caption, None)
 
 
 # ---- In JupyterLab
@@ -185,7 +196,7 @@ def test_the_tracers_terms_sum_to_the_value_shown(notebook):
     )
     notebook.run("trainer.fit(steps=2, progress=False);")
     press(cell, "Look again")
-    expect(cell.locator(".dk-view")).to_contain_text("after 2 steps")
+    expect(cell.locator(".dk-view")).to_contain_text("after step 2,")
 
 
 @pytest.mark.browser

@@ -24,6 +24,11 @@ class Exhibit(View):
         self._resting: threading.Timer | None = None
         super().__init__()
 
+    def open(self) -> None:
+        """With nobody there, a connection would only put its scripts in the notebook's file."""
+        if kernel.is_attended():
+            super().open()
+
     def draw(self, frame: Frame) -> "Figure":
         raise NotImplementedError
 
@@ -66,6 +71,7 @@ class Exhibit(View):
         if not kernel.is_attended():
             display(self._picture(), raw=True)
             return
+        self.open()
         view = {"version_major": 2, "version_minor": 0, "model_id": self.model_id}
         live = {"application/vnd.jupyter.widget-view+json": view, "text/plain": self.caption}
         display(live, raw=True)

@@ -93,7 +93,7 @@ def _cells(axes: Axes, matrix: Matrix, left: float, top: float, cell: float) -> 
         elif kind != SOLID:
             patch.set(edgecolor="#b5b9c0", linestyle=":")
         patches.append(patch)
-        text = (f"{value:.0f}" if float(value).is_integer() else f"{value:.2g}").replace("-", "−")
+        text = (f"{int(value)}" if float(value).is_integer() else f"{value:.2g}").replace("-", "−")
         if kind <= HOLLOW and (size := min(8, 100 * cell / max(len(text), 2))) >= 4.5:
             colour = stills.COLOURS["ink" if kind == SOLID else "muted"]
             axes.text(

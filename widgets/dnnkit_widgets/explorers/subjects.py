@@ -66,7 +66,7 @@ def of_trainer(trainer: Trainer) -> Subject:
     return Subject(
         {name: f"{name}: {layer._title()}" for name, (layer, _) in places.items()},
         {name: cache(partial(trace, name)) for name in places},
-        f"after {snapshot.step:,} steps, on {snapshot.examples} images of the next batch",
+        f"after step {snapshot.step:,}, on {snapshot.examples} images of the next batch",
     )
 
 

@@ -100,10 +100,11 @@ class Tracer(Exhibit):
         """Begin at the largest element of the first picture, which is sure to have terms."""
         if result not in (results := self.trace.results):
             raise ValueError(f"result must be one of {', '.join(results)}, not {result!r}")
-        self.result, self._part = result, 0
+        self.result = result
         leading = (0,) * len(self._axes())
         picture = np.abs(self.trace.arrays[result][leading])
         self.index = (*leading, *map(int, np.unravel_index(picture.argmax(), picture.shape)))
+        self._part = int(np.abs(self.terms.subtotals[:_PARTS_SHOWN]).argmax())
 
     def on_move(self, name: str, value: int) -> None:
         axis = list(axes := self._axes()).index(name)
@@ -211,11 +212,10 @@ class Tracer(Exhibit):
 
         frame["picked"].note = ""
         layer = next(each["label"] for each in frame["layers"] if each["value"] == frame["layer"])
-        *terms, total = (
-            f"{t['value']:.4g} ({t['label'].rstrip(' ›')})"
-            for t in (*frame["sum"]["terms"], frame["sum"]["total"])
-        )
-        title = f"{layer}\n{' + '.join(terms)} = {total}".replace("+ -", "− ")
+        terms = (f"{t['value']:.4g} ({t['label'].rstrip(' ›')})" for t in frame["sum"]["terms"])
+        total = frame["sum"]["total"]
+        equation = f"{total['label']} = {' + '.join(terms)} = {total['value']:.4g}"
+        title = f"{layer}\n" + equation.replace("+ -", "− ").replace("-", "−")
         if (value := frame["sum"]["disagreement"]) is not None:
             title += f", but the layer computed {value:.4g}"
         return sheet(frame, ["left right picked", "products"], title)
