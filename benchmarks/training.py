@@ -3,8 +3,8 @@
     python benchmarks/training.py cuda|cpu [MODEL ...] [--skip RUNNER ...] [--profile]
 
 Each runner has a process of its own, one after another. A time is the median of five stretches of
-about 0.4 s (at least two steps), after warming up. Memory on a GPU is the peak of PyTorch's tensors,
-and for dnnkit all that it holds, less the data set; on a CPU it is the process's peak.
+about 0.4 s (at least two steps), after warming up. Memory on a GPU is the peak of PyTorch's
+tensors, and for dnnkit all that it holds, less the data set; on a CPU it is the process's peak.
 """
 
 import argparse

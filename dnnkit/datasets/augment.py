@@ -1,4 +1,4 @@
-"""Augmentation: show each image a little differently every epoch, so that it cannot be memorised."""
+"""Augmentation: show each image a little differently every epoch, so that none is memorised."""
 
 from dataclasses import dataclass
 

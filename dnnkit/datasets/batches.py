@@ -26,9 +26,10 @@ class Batches:
             self.images, self.labels = xp.asarray(split.images), xp.asarray(split.labels)
         except MemoryError:
             free, total = map(format_bytes, devices.memory_left())
+            needed = format_bytes(split.images.nbytes)
             raise MemoryError(
-                f"the {len(split):,} images of {data.name} take {format_bytes(split.images.nbytes)}, "
-                f'and the GPU has {free} free of {total}; use fewer or smaller images, or device="cpu"'
+                f"the {len(split):,} images of {data.name} take {needed}, and the GPU has {free} "
+                f'free of {total}; use fewer or smaller images, or device="cpu"'
             ) from None
         self.device, self.augment = device, Augment()
         self.table = xp.zeros((len(split), 6), np.int32)  # which example, and what Augment drew

@@ -5,7 +5,7 @@
     halt     anything else is not finite: change nothing at all, not even the step's number
 
 Steps come in bursts. `begin` hands over a burst's learning rates and `end` collects its records, so
-that in between a GPU never has to talk to the host. Here is the array code; fused.py has the kernels.
+that in between a GPU never talks to the host. Here is the array code; fused.py has the kernels.
 """
 
 import math

@@ -1,4 +1,4 @@
-"""The layers that fusion puts in place of others. Each keeps the originals, for their parameters."""
+"""The layers that fusion puts in place of others. Each keeps the originals as its parts."""
 
 from typing import Any
 
@@ -47,7 +47,7 @@ class Fused(nn.Layer):
 
 
 class PoolFirst(Fused):
-    """Neither a bias nor a ReLU changes which value is largest, so they can wait for the pooling."""
+    """Neither a bias nor a ReLU changes which value is largest, so both can wait for pooling."""
 
     method = "pooling first"
 
@@ -92,7 +92,7 @@ class FusedTail(Fused):
     def backward(self, dy: Array) -> tuple[Array, ...]:
         targets = map(gradient_of, self._affine())
         gradients = self.tail.backward(_as_images(dy, self.tail.layout), *targets)
-        wanted = gradients[: 1 + (self.tail.residual is not None)]
+        wanted: tuple[Array, ...] = gradients[: 1 + (self.tail.residual is not None)]
         return tuple(g if dy.ndim == 4 else g[:, :, 0, 0] for g in wanted)
 
     def _affine(self) -> tuple[nn.Parameter | None, nn.Parameter | None]:

@@ -1,4 +1,4 @@
-"""Training: the loop, its record, and the ways of looking in on it. Read trainer.py, then step.py."""
+"""Training: the loop, its record, and ways to look in on it. Read trainer.py, then step.py."""
 
 from dnnkit.training.diagnosis import Diagnosis, Finding
 from dnnkit.training.evaluation import Evaluation

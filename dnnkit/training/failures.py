@@ -38,7 +38,7 @@ def output_shape(model: nn.Layer, data: Dataset) -> Shape:
 
 
 def check_last_batch(trainer: "Trainer") -> None:
-    """Batch norm may be unable to train on a single image. Better to hear so now than in an hour."""
+    """Batch norm may be unable to train on a single image. Better to hear so now than later."""
     count, *image = trainer.data.train.images.shape
     if (count % trainer.batch_size or trainer.batch_size) == 1:
         try:

@@ -87,8 +87,8 @@ class Objective:
 def _check_labels(output: Shape, data: Dataset) -> None:
     if len(output) != 1:
         raise ValueError(
-            f"to classify, the model must give a score for each of {len(data.classes)} classes, but "
-            f"each example's output has shape {output}; is a Flatten or a Linear missing?"
+            f"to classify, the model must give a score for each of {len(data.classes)} classes, "
+            f"but each example's output has shape {output}; is a Flatten or a Linear missing?"
         )
     for split in (data.train, data.test):
         if len(beyond := np.flatnonzero(split.labels >= output[0])):

@@ -1,8 +1,8 @@
-"""What an algorithm is: it says why it cannot run a problem, says what memory it needs, and runs."""
+"""An algorithm says why it cannot run a problem, says what memory it needs, and runs."""
 
 import bisect
 import inspect
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from dnnkit import backend
@@ -23,6 +23,10 @@ class Algorithm:
     capturable = True  # it may run inside a CUDA graph
     tensor_cores = False  # it uses them for half formats
     kernel_files: tuple[str, ...] = ()
+
+    forward: Callable[..., None]  # (problem, setting, x, w, y)
+    backward_data: Callable[..., None]  # (problem, setting, dy, w, dx)
+    backward_weights: Callable[..., None]  # (problem, setting, x, dy, dw)
 
     def refuses(self, problem: ConvProblem) -> str | None:
         """Why this algorithm cannot run the problem, in plain words; None if it can."""
@@ -47,19 +51,6 @@ class Algorithm:
     def flops(self, problem: ConvProblem) -> float:
         """The operations in its main product, which may be fewer than the definition's."""
         return problem.flops
-
-    def forward(self, problem: ConvProblem, setting: int, x: Array, w: Array, y: Array) -> None:
-        raise NotImplementedError
-
-    def backward_data(
-        self, problem: ConvProblem, setting: int, dy: Array, w: Array, dx: Array
-    ) -> None:
-        raise NotImplementedError
-
-    def backward_weights(
-        self, problem: ConvProblem, setting: int, x: Array, dy: Array, dw: Array
-    ) -> None:
-        raise NotImplementedError
 
     def run(
         self, problem: ConvProblem, setting: int, a: Array, b: Array, out: Array | None = None

@@ -91,5 +91,5 @@ class DirectTiled(Algorithm):
 
 
 def _even_tile(size: int, most: int) -> int:
-    """The tile of at most this length that wastes least: 6 filters make two tiles of 3, not of 4."""
+    """The tile up to this length that wastes least: 6 filters make two tiles of 3, not of 4."""
     return blocks_for(size, blocks_for(size, most))

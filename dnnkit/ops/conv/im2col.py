@@ -23,7 +23,7 @@ def im2col(problem: ConvProblem, x: Array, padded: Array, columns: Array) -> Arr
 
 
 def col2im(problem: ConvProblem, columns: Array, padded: Array, dx: Array) -> None:
-    """The transpose of `im2col`. A pixel that was copied to several columns sums their gradients."""
+    """The transpose of `im2col`. A pixel copied to several columns sums their gradients."""
     size = columns.shape[2:]
     windows = columns.reshape(*dx.shape[:2], *problem.kernel_size, *size)
     backend.clear(padded)

@@ -77,7 +77,7 @@ class ConvProblem:
         return sum(map(math.prod, shapes)) * self.dtype.itemsize
 
     def _operands(self) -> tuple[tuple[Shape, str], ...]:
-        """The shape and layout of both operands and of the result. Weights are stored in C order."""
+        """The shape and layout of both operands and the result. Weights are stored in C order."""
         x, y = (self.input_shape, self.layout), (self.output_shape, self.layout)
         w = (self.weight_shape, "NCHW")
         roles = {"forward": (x, w, y), "backward_data": (y, w, x), "backward_weights": (x, y, w)}

@@ -25,6 +25,6 @@ def backward(
     dw: Array | None,
     db: Array | None,
 ) -> None:
-    """Fill the gradients that are given, in C order. `y` is the output, if it went through a ReLU."""
+    """Fill the given gradients, in C order. `y` is the output, if it went through a ReLU."""
     work = sum(blocks_for(result.size, 32) for result in (dx, dw, db) if result is not None)
     _backward(work, dy, x, w, y, dx, dw, db)

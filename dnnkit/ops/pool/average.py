@@ -8,7 +8,7 @@ from dnnkit.ops.window import Window
 def counts(
     window: Window, input_size: Shape, counted: tuple[tuple[int, int], ...], like: Array
 ) -> Array:
-    """What each window is divided by: its taps on the input, or on the `counted` part of the padding."""
+    """Each window's divisor: its taps on the input, or on the `counted` part of the padding."""
     xp = backend.namespace(like)
     total = xp.ones((), backend.accumulator(like.dtype))
     for axis, outputs in enumerate(window.output_size(input_size)):

@@ -21,7 +21,7 @@ def forward(window: Window, x: Array, layout: str) -> tuple[Array, Array]:
     y = first.copy(order="K")
     winners = xp.zeros_like(y, dtype=_winner_dtype(window))
     for number, values in enumerate(others, start=1):
-        # Later taps have larger numbers, so this is `where(values > y, number, winners)`, but faster.
+        # Later taps have larger numbers, so this is a fast `where(values > y, number, winners)`.
         xp.maximum(winners, (values > y) * winners.dtype.type(number), out=winners)
         xp.maximum(y, values, out=y)
     return y, winners
@@ -39,7 +39,7 @@ def backward(window: Window, dy: Array, winners: Array, input_shape: Shape, layo
 
 
 def flat_indices(window: Window, winners: Array, input_size: Shape) -> Array:
-    """Turn tap numbers into positions in the flattened input, as PyTorch's `return_indices` has it."""
+    """Turn tap numbers into positions in the flattened input, like PyTorch's `return_indices`."""
     xp = backend.namespace(winners)
     taps = xp.unravel_index(winners.astype(np.int64), window.kernel)
     outputs = xp.indices(winners.shape[2:])

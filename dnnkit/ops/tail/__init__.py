@@ -18,9 +18,9 @@ _finish_statistics = Kernel(__file__, "statistics.cu", "finish_statistics")
 _forward = Kernel(__file__, "tail.cu", "forward")
 _backward = Kernel(__file__, "tail.cu", "backward")
 
-_REVERSE = True
-_UNROLL = (2, 1)
-_BLOCKS = 528  # enough to fill any GPU. A fixed number, so that sums round alike on all of them.
+# Blocks come in multiples of this: an H100's multiprocessors. It is the same on every GPU, so that
+# sums round alike on all of them.
+_WAVE = 132
 
 
 @dataclass
@@ -39,10 +39,10 @@ class Tail:
     peaks: Array | None = None  # what forward leaves for backward
 
     def measure(self, running: Sequence[Array], momentum: float, eps: float) -> None:
-        """Fill `mean` and `invstd` from the batch, and advance the running mean, variance and count."""
+        """Fill `mean` and `invstd` from the batch; advance the running mean, variance and count."""
         grid, walk = self._walk((1, 1))
         shares = self._shares(grid, 2)
-        _sum_moments(grid, self.x, shares, backwards=_REVERSE, **walk)
+        _sum_moments(grid, self.x, shares, backwards=True, **walk)
         outputs = (self.mean, self.invstd, *running)
         blocks = blocks_for(self.x.shape[1] * 32)
         _finish_statistics(
@@ -65,7 +65,9 @@ class Tail:
         """Fill dγ and dβ, and return the gradients of x and of the residual."""
         dx = backend.empty(self.x.shape, self.x.dtype, "cuda", self.layout)
         if self.mean is None:  # one pass is enough
-            shares = None if dbeta is None else self._shares(self._walk(self.pool)[0], 1)
+            shares = (
+                None if dbeta is None else self._shares(self._walk(self.pool, backward=True)[0], 1)
+            )
             self._pass_back(dy, shares, None, dx, None, None, None)
             if shares is not None:
                 add_up(shares[:, 0], dbeta)
@@ -73,8 +75,8 @@ class Tail:
 
         # Batch norm's dx needs two sums over the whole batch, so they take a pass of their own.
         summed = self if self.peaks is None else replace(self, x=self.peaks, pool=(1, 1))
-        shares = self._shares(summed._walk(summed.pool)[0], 2)
-        summed._pass_back(dy, shares, None, None, None, None, None, backwards=_REVERSE)
+        shares = self._shares(summed._walk(summed.pool, backward=True)[0], 2)
+        summed._pass_back(dy, shares, None, None, None, None, None, backwards=True)
         sums = backend.empty(shares.shape[1:], shares.dtype, "cuda")
         add_up(shares, sums)
         dresidual = None if self.residual is None else backend.namespace(dx).empty_like(dx)
@@ -82,7 +84,7 @@ class Tail:
         return dx, dresidual
 
     def _pass_back(self, *arrays: Array | None, backwards: bool = False) -> None:
-        grid, walk = self._walk(self.pool)
+        grid, walk = self._walk(self.pool, backward=True)
         _backward(grid, *self._operands(), *arrays, relu=self.relu, backwards=backwards, **walk)
 
     def _operands(self) -> tuple[Array | None, ...]:
@@ -92,7 +94,9 @@ class Tail:
         shape = (grid[0], sums, self.x.shape[1])
         return backend.empty(shape, backend.accumulator(self.x.dtype), "cuda")
 
-    def _walk(self, pool: tuple[int, int]) -> tuple[tuple[int, int], dict[str, int]]:
+    def _walk(
+        self, pool: tuple[int, int], backward: bool = False
+    ) -> tuple[tuple[int, int], dict[str, int]]:
         """The grid and the constants of walk.cuh, so that neighbouring threads read neighbours."""
         channels, lanes, columns = self.x.shape[1], 1, 1
         if self.layout == "NHWC":
@@ -100,13 +104,17 @@ class Tail:
             columns = min(1 << (channels // lanes - 1).bit_length(), 32)
         across = blocks_for(channels // lanes, columns)
         windows = self.x.size // (channels * pool[0] * pool[1])
-        down = min(blocks_for(windows, THREADS // columns), blocks_for(_BLOCKS, across))
+        # As many blocks as stay resident: two a multiprocessor where a thread needs many registers,
+        # or where the batch is so small that setting up would outweigh the work.
+        pooled = pool != (1, 1)
+        blocks = _WAVE * (2 if (pooled and backward) or self.x.size < 2**23 else 3)
+        down = min(blocks_for(windows, THREADS // columns), blocks_for(blocks, across))
         return (down, across), {
             "lanes": lanes,
             "columns": columns,
             "batch_last": self.layout == "CHWN",
             "blocks_down": down,
-            "unroll": _UNROLL[pool != (1, 1)],
+            "unroll": 1 + backward if pooled else 4,
             "pool_h": pool[0],
             "pool_w": pool[1],
         }
