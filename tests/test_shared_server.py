@@ -76,7 +76,8 @@ class Hub:
         self.wait_for(f"/hub/api/users/{user}", lambda model: model["server"])
         kernel = self.call("POST", f"/user/{user}/api/kernels")["id"]
         url = f"ws://{self.address}/user/{user}/api/kernels/{kernel}/channels"
-        with contextlib.closing(websocket.create_connection(url, 300, header=self.headers)) as link:
+        link = websocket.create_connection(url, 300, header=self.headers, skip_utf8_validation=True)
+        with contextlib.closing(link):
             yield lambda code: execute(link, code)
 
 
