@@ -59,8 +59,8 @@ class Kernel:
         *arrays: Array | None,
         threads: int = THREADS,
         shared_bytes: int = 0,
-        numbers: np.ndarray | None = None,
-        **constants: float,
+        numbers: Array = None,
+        **constants: Any,
     ) -> None:
         constants["threads"] = threads
         if numbers is not None:

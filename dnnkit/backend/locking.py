@@ -13,15 +13,23 @@ class FairLock:
     def __init__(self) -> None:
         self._door = threading.Lock()
         self._room = threading.RLock()
+        self._depth = 0
+
+    @property
+    def is_wanted(self) -> bool:
+        """Whether any thread holds it or waits for it."""
+        return self._depth > 0 or self._door.locked()
 
     def __enter__(self) -> None:
         if self._room._is_owned():  # type: ignore[attr-defined]
             self._room.acquire()
-            return
-        with self._door:
-            self._room.acquire()
+        else:
+            with self._door:
+                self._room.acquire()
+        self._depth += 1
 
     def __exit__(self, *exception: object) -> None:
+        self._depth -= 1
         self._room.release()
 
 

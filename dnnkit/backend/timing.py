@@ -49,8 +49,8 @@ def median_seconds(
             run = recorder.capture(function)
             run()  # the first launch also uploads the graph
             seconds = time_once(run, device)
-            if seconds < min(_LONG_ENOUGH / 2, give_up):
-                repeats = min(int(_LONG_ENOUGH / seconds), 10)
+            if seconds < _LONG_ENOUGH / 2:
+                repeats = min(int(_LONG_ENOUGH / seconds), 50)  # to outweigh the launch
                 run = recorder.capture(repeated)
                 run()
         samples = [time_once(run, device) / repeats]

@@ -12,7 +12,7 @@ from dnnkit.ops.loss import log_softmax
 class Activation(Layer):
     """A subclass gives the mathematics; checks, formats and layouts are dealt with here."""
 
-    _saves = ("x", "y")
+    _saves: tuple[str, ...] = ("x", "y")
 
     def _function(self, x: Array) -> Array:
         raise NotImplementedError

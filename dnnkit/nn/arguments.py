@@ -57,7 +57,7 @@ def axis_names(ndim: int) -> str:
 
 def describe(layer: object) -> str:
     """A constructor's arguments, read back from attributes of the same names, without defaults."""
-    words = []
+    words: list[str] = []
     for name, argument in inspect.signature(type(layer)).parameters.items():
         value = vars(layer).get(name, argument.default)
         if name == "bias" and isinstance(argument.default, bool) and not isinstance(value, bool):

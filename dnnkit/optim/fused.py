@@ -5,6 +5,7 @@ For that, all the weights move into one long array, and likewise their gradients
 
 import itertools
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -100,7 +101,7 @@ class FusedUpdate(Update):
         self.loss_scale.streak, self.memory.updates, taken = map(int, page[0, 2:5])
         return page[1 : 1 + taken]
 
-    def _rule(self) -> tuple[Kernel, dict[str, float]]:
+    def _rule(self) -> tuple[Kernel, dict[str, Any]]:
         o = self.optimizer
         if isinstance(o, SGD):
             return _sgd, {"momentum": o.momentum, "decay": o.weight_decay, "nesterov": o.nesterov}

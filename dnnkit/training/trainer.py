@@ -4,7 +4,6 @@ import contextlib
 import math
 import sys
 import time
-import weakref
 from collections.abc import Iterator
 from typing import Any
 
@@ -27,6 +26,7 @@ from dnnkit.training.files import File
 from dnnkit.training.history import History, Score
 from dnnkit.training.objective import Objective
 from dnnkit.training.snapshot import Snapshot, example
+from dnnkit.training.state import State
 from dnnkit.training.step import Stepper, settings_of
 
 
@@ -40,7 +40,7 @@ class Trainer:
 
     Args:
         optimizer: by default, SGD at rate 0.05 with momentum 0.9.
-        loss: by default cross-entropy; or mean squared error, if the output is as large as an image.
+        loss: by default cross-entropy; or mean squared error, if the output is an image's size.
         target: what the loss compares the output with: "labels", "one_hot", or "images" (pixels
             from 0 to 1). "auto" goes by the loss and the output's shape.
         schedule: a function from the epoch to a multiple of the optimiser's rate.
@@ -74,6 +74,7 @@ class Trainer:
         self.optimizer = optimizer or optim.SGD(lr=0.05, momentum=0.9)
         self.schedule, self.augment = schedule, augment
         self.seed, self.deterministic, self.compile = whole("seed", seed, 0), deterministic, compile
+        self._batch_size: int
         self._stepper: Stepper | None = None
         self._resident: dict[tuple[Split, str], Batches] = {}
         self._step_seconds, self._autosave = math.inf, Autosave()
@@ -83,7 +84,6 @@ class Trainer:
         self.batch_size = batch_size
         self._objective = Objective(loss, target, failures.output_shape(model, data), data)
         self._check_settings()
-        weakref.finalize(self, devices.release_memory, self.device).atexit = False
 
     # ---- Settings
 
@@ -178,7 +178,7 @@ class Trainer:
         return self.history
 
     def advance(self, steps: int = 1) -> int:
-        """Take at most this many steps, for about 20 ms, and say how many. For loops of your own."""
+        """Take at most this many steps, for about 20 ms, and say how many. For your own loops."""
         return self._burst(whole("steps", steps), seconds=0.02)
 
     def _burst(self, most: int, seconds: float) -> int:
@@ -230,7 +230,7 @@ class Trainer:
         return result
 
     def predict(self, images: Array) -> np.ndarray:
-        """The model's outputs for raw images, normalised as in training. `argmax(1)` gives classes."""
+        """The model's outputs for raw images, scaled as in training. `argmax(1)` gives classes."""
         batch = pixels.as_batch(backend.to_numpy(images), self.data.train.images.shape[1:])
         with self._working() as stepper:
             split = Split(batch, np.zeros(len(batch), np.int64))
@@ -253,20 +253,21 @@ class Trainer:
             return stepper.plan(self.batch_size, True)
 
     def __repr__(self) -> str:
+        where = f"{self.device} ({devices.describe(self.device)})"
         return (
             f"<Trainer at step {self.step:,} of {self.data.name}: {self.optimizer!r}, batch "
-            f"{self.batch_size}, {self.precision} on {self.device} ({devices.describe(self.device)})>"
+            f"{self.batch_size}, {self.precision} on {where}>"
         )
 
     # ---- Going back
 
-    def state(self) -> state.State:
+    def state(self) -> State:
         """A copy of everything that the rest of the run depends on."""
         with backend.lock:
             return state.capture(self)
 
-    def load_state(self, saved: "state.State", *, settings: bool = True) -> None:
-        """Return to a state. With `settings=False` the present rate, precision and so on are kept."""
+    def load_state(self, saved: State, *, settings: bool = True) -> None:
+        """Return to a state. `settings=False` keeps the present rate, precision and so on."""
         with backend.lock:
             state.load(self, saved, settings)
 
@@ -295,6 +296,12 @@ class Trainer:
             workspace.release()
             devices.release_memory(self.device)
 
+    def __del__(self) -> None:
+        """A dropped trainer frees its GPU memory too, unless that could disturb another's step."""
+        on_gpu = any(device == "cuda" for _, device in getattr(self, "_resident", ()))
+        if on_gpu and not (sys.is_finalizing() or backend.lock.is_wanted):
+            self.release()
+
     def _batches(self, split: Split) -> Batches:
         if (split, self.device) not in self._resident:
             self._resident[split, self.device] = Batches(split, self.data, self.device)
@@ -311,7 +318,7 @@ class Trainer:
 
     @contextlib.contextmanager
     def _working(self) -> Iterator[Stepper]:
-        """The lock, a stepper that fits the present settings, and a clear word if memory runs out."""
+        """The lock, a stepper for the present settings, and a clear word if memory runs out."""
         with backend.lock:
             batches = self._batches(self.data.train)
             try:

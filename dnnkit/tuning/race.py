@@ -142,7 +142,7 @@ class _Track:
         operands = algorithm.prepared(problem, *self.operands)
         foreign = isinstance(algorithm, Registered)
         if foreign:  # it might write to them
-            operands = [operand.copy(order="K") for operand in operands]
+            operands = operands[0].copy(order="K"), operands[1].copy(order="K")
 
         def once() -> None:
             algorithm.run(problem, setting, *operands, self.result)

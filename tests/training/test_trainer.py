@@ -275,6 +275,16 @@ def test_a_dropped_trainer_is_freed_at_once(device):
         gc.enable()
 
 
+@pytest.mark.gpu
+def test_a_dropped_trainer_hands_its_memory_back_to_the_driver():
+    trainer = make("cuda", data=DIGITS, batch_size=2000)
+    trainer.fit(progress=False)
+    pool = devices.cupy().get_default_memory_pool()
+    held = pool.total_bytes()
+    del trainer
+    assert pool.total_bytes() < held - 2**26
+
+
 def memory_in_use(device):
     gc.collect()
     on_gpu = devices.cupy().get_default_memory_pool().used_bytes() if device == "cuda" else 0

@@ -62,11 +62,12 @@ class Algorithm:
             getattr(self, problem.direction)(problem, setting, a, b, out)
         return out
 
-    def prepared(self, problem: ConvProblem, a: Array, b: Array) -> list[Array]:
+    def prepared(self, problem: ConvProblem, a: Array, b: Array) -> tuple[Array, Array]:
         """The operands in the format and the layouts that the three directions expect."""
         weights = problem.direction != "backward_weights"
-        layouts = (problem.layout, self.weight_layout(problem) if weights else problem.layout)
-        return list(map(backend.convert, (a, b), [problem.dtype] * 2, layouts))
+        a = backend.convert(a, problem.dtype, problem.layout)
+        layout = self.weight_layout(problem) if weights else problem.layout
+        return a, backend.convert(b, problem.dtype, layout)
 
     def source(self) -> dict[str, str]:
         """The text that implements it, by file name."""
