@@ -55,7 +55,7 @@ def save(widget: Any, name: str, down_to: Any = None) -> None:
 
 
 def lenet(lab: Any) -> None:
-    board = start(lab, LENET, "epochs=6, layer='conv2'")
+    board = start(lab, LENET, "epochs=7, layer='conv2'")
     wait_until(lambda: board.step >= 135, "four epochs")
     board.press("Pause")
     board.card("predictions").locator("button").nth(3).click()
@@ -70,7 +70,10 @@ def lenet(lab: Any) -> None:
     board.draw(*top, (0.3, 0.8), (0.5, 0.77), (0.78, 0.8))
     photograph(board, "dashboard-predictions")
     board.open("Rewind")
-    for position, setting, value in [(6, "learning rate", "0.002"), (3, "optimiser", None)]:
+    for position, setting, value in [
+        (6, "learning rate", "0.002"),
+        (0, "optimiser", "Adam at 0.001"),
+    ]:
         board.fork(position, setting, value)
         board.expect_state("finished")
     photograph(board, "dashboard-rewind")
@@ -80,10 +83,11 @@ def others(lab: Any) -> None:
     board = start(lab, RESIDUAL, "epochs=3, tab='Network', layer='block.body.conv'")
     board.expect_state("finished")
     board.press("As compiled")
+    expect(board.card("diagram")).to_contain_text("relu + pool")
     photograph(board, "dashboard-network", down_to="activations")
     lab.set_theme("dark")
     board.open("Activations")
-    board.choose_layer("block.body.tanh")
+    board.choose_layer("norm")
     photograph(board, "dashboard-activations")
     lab.set_theme("light")
 

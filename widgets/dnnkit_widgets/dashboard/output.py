@@ -82,7 +82,7 @@ class LiveOutput(Output):
 
     def show_end(self) -> None:
         self._watch(commanded=True)
-        self._keep_picture().result()
+        self._keep_picture()
 
     def close(self, leave_still: bool) -> None:
         try:
@@ -115,7 +115,7 @@ class LiveOutput(Output):
             if self._loop.state != "paused":  # Looking at an ended run has taken memory again.
                 self._loop.trainer.release()
 
-    def _keep_picture(self) -> "Future[None]":
+    def _keep_picture(self) -> None:
         picture = self._picture = self._paint()
         self._pictured_at = time.monotonic()
 
@@ -124,4 +124,4 @@ class LiveOutput(Output):
 
             self._spare.update(spare_bundle(picture.result()["image/png"]), raw=True)
 
-        return _painter.submit(publish)
+        _painter.submit(publish)

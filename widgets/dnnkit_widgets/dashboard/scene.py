@@ -30,6 +30,7 @@ class Scene:
         self.image = self.channel = 0
         self.compiled = False
         self.strokes: list[list[list[float]]] = []
+        self.follows_drawing = False  # rather than the test image; whichever came last
         self.choices = 0  # how many have been made
 
         self.problem = ""  # what went wrong in the last look
@@ -45,6 +46,8 @@ class Scene:
         self.tab = tab or self.tab
         for name in ("image", "channel", "compiled", "strokes"):
             setattr(self, name, others.get(name, getattr(self, name)))
+        if others.keys() & {"image", "strokes"}:
+            self.follows_drawing = bool(others.get("strokes"))
         self.choices += 1
 
     @cached_property

@@ -19,7 +19,7 @@ def _across(chart: Gallery) -> int:
     return 16 if len(chart.pictures) == 16 else 6
 
 
-height.register(Gallery, lambda chart: 0.3 + 0.8 * math.ceil(len(chart.pictures) / _across(chart)))
+height.register(Gallery, lambda chart: 0.3 + 1.0 * math.ceil(len(chart.pictures) / _across(chart)))
 height.register(Diagram, lambda chart: height(_as_table(chart)))
 
 
@@ -27,18 +27,16 @@ height.register(Diagram, lambda chart: height(_as_table(chart)))
 def _gallery(chart: Gallery, axes: Axes) -> None:
     across = _across(chart)
     for place, (image, picture) in enumerate(zip(chart.images, chart.pictures, strict=True)):
-        left, top = 1.1 * (place % across), 1.5 * (place // across)
+        left, top = 1.1 * (place % across), 1.75 * (place // across)
         rgb = np.broadcast_to(image, (*image.shape[:2], 3))
         axes.imshow(rgb, extent=(left, left + 1, top + 1, top), interpolation="nearest")
         colour = COLOURS["red" if picture.wrong else "ink"]
-        text = (
-            f"{picture.caption[:10]} ({picture.detail[:12]})" if picture.wrong else picture.caption
-        )
-        axes.text(left + 0.5, top + 1.1, plain(text), color=colour, size=7, ha="center", va="top")
+        text = f"{picture.caption[:10]}\n{picture.detail[:11]}"
+        axes.text(left + 0.5, top + 1.1, plain(text), color=colour, size=6.5, ha="center", va="top")
         if picture.wrong:
             axes.add_patch(Rectangle((left, top), 1, 1, fill=False, color=colour, lw=2))
     rows = max(math.ceil(len(chart.pictures) / across), 1)
-    axes.set(xlim=(-0.05, 1.1 * across), ylim=(1.5 * rows, -0.05))
+    axes.set(xlim=(-0.05, 1.1 * across), ylim=(1.75 * rows, -0.05))
     axes.set_axis_off()
 
 

@@ -1,6 +1,6 @@
 // Scales turn values into pixels; axes show them.
 
-import { UNITS } from "./format.js";
+import { scientific, UNITS } from "./format.js";
 
 /** The least and greatest finite values in some arrays. On a log axis only positive ones count. */
 export function extent(arrays, { log = false } = {}) {
@@ -57,10 +57,13 @@ export function scale(axis, [least, greatest], [from, to], { spacing = 70, pad =
   const whole = axis.unit === "count" || axis.unit === "log2";
   const step = Math.max(roundStep(high - low, parts), whole ? 1 : 0);
   const ticks = axis.log ? logTicks(low, high, parts) : multiples(step, low, high);
-  const format = UNITS[axis.unit ?? "number"];
+  const isVast = axis.log && high > 1e6 && (axis.unit ?? "number") === "number";
+  const format = isVast ? briefly : UNITS[axis.unit ?? "number"];
   const named = axis.names && nameTicks(axis.names, Math.abs(to - from));
   return Object.assign(toPixel, { low, high, ticks, format, label: axis.label ?? "" }, named);
 }
+
+const briefly = (value) => (value < 1e4 ? UNITS.number(value) : scientific(value));
 
 /** As many of the names as fit side by side along `length` pixels. */
 function nameTicks(names, length) {

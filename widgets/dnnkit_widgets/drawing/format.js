@@ -11,6 +11,10 @@ export function number(value, digits = 3) {
   if (size >= 1e-3 && size < 1e6) {
     return minus(value.toLocaleString("en", { maximumSignificantDigits: digits }));
   }
+  return scientific(value, digits);
+}
+
+export function scientific(value, digits = 3) {
   return minus(value.toExponential(digits - 1).replace(/\.?0*e\+?/, "e"));
 }
 

@@ -106,7 +106,7 @@ export class LineChart extends Chart {
       if (x(at) - lastLabel < 12) continue; // The tooltip still has it.
       lastLabel = x(at);
       const fit = box.bottom - box.top;
-      write(pen, text, x(at) + 8, box.top, { colour, align: "right", turned: true, fit });
+      write(pen, text, x(at) + 8, box.bottom - 3, { colour, align: "left", turned: true, fit });
     }
   }
 

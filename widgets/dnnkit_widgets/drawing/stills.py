@@ -40,6 +40,7 @@ _FORMATS = {
     "bytes": lambda value: ticker.EngFormatter("B")(float(f"{value:.3g}")),
     "log2": "$2^{{{:.0f}}}$".format,
 }
+_NOT_FINITE = (1, 0, 0.78, 1)  # magenta, which is in no palette
 _WIDTH, _ROW_HEIGHT, _DPI = 10.0, 2.3, 110
 
 
@@ -140,7 +141,7 @@ def _lines(chart: Lines, axes: Axes) -> None:
     for mark in chart.marks:
         axes.axvline(mark.at, **rule)
         place = axes.get_xaxis_transform()
-        axes.text(mark.at, 1, plain(mark.text), transform=place, rotation=90, va="top", **label)
+        axes.text(mark.at, 0.02, plain(mark.text), transform=place, rotation=90, **label)
     for guide in chart.guides:
         axes.axhline(guide.at, **rule)
         place = axes.get_yaxis_transform()
@@ -178,21 +179,25 @@ def _histogram(chart: Histogram, axes: Axes) -> None:
     if chart.spans:
         axes.legend(fontsize=7.5, frameon=False)
     _apply(chart.x, axes, "x")
-    _apply(Axis(unit="percent"), axes, "y")
+    _apply(Axis(unit="percent", low=0), axes, "y")
+    axes.set_xlim(chart.low, chart.high)
 
 
 @draw.register
 def _heat_map(chart: HeatMap, axes: Axes) -> None:
     tiles, rows, columns = chart.values.shape
     across = min(tiles, math.ceil(math.sqrt(1.4 * tiles * rows / columns)))
+    across = math.ceil(tiles / math.ceil(tiles / across))  # so that the last row is not bare
 
     def corner(tile: int) -> tuple[int, int]:
         return tile // across * (rows + 1), tile % across * (columns + 1)
 
     mosaic = np.full((corner(tiles - 1)[0] + rows, across * (columns + 1) - 1), np.nan)
+    spoilt = np.zeros((*mosaic.shape, 4))
     for tile, values in enumerate(chart.values):
         top, left = corner(tile)
         mosaic[top : top + rows, left : left + columns] = values
+        spoilt[top : top + rows, left : left + columns][~np.isfinite(values)] = _NOT_FINITE
     finite = mosaic[np.isfinite(mosaic)]
     low, high = chart.limits or (finite.min(initial=0), finite.max(initial=0))
     palette = chart.palette or ("signed" if low < 0 else "magnitude")
@@ -200,6 +205,8 @@ def _heat_map(chart: HeatMap, axes: Axes) -> None:
         low, high = -max(-low, high), max(-low, high)
     colours = colormaps[_PALETTES[palette]]
     image = axes.imshow(mosaic, colours, vmin=low, vmax=high, interpolation="nearest")
+    if spoilt.any():
+        axes.imshow(spoilt, interpolation="nearest")
     bar = axes.figure.colorbar(image, shrink=0.8, format=lambda v, _: _FORMATS[chart.unit](v))
     bar.ax.tick_params(labelsize=7)
     bar.ax.spines[:].set_visible(False)

@@ -19,8 +19,12 @@ _MOST_POINTS, _MOST_MARKS = 300, 40
 def series(
     scene: Scene, history: History, column: str, name: str, colour: Colour, band: bool = True
 ) -> Series:
-    """One column of a history. Where a point stands for many steps, a band shows their range."""
-    condense = scene.notes_on.setdefault(history, {}).setdefault(column, Condenser(_MOST_POINTS))
+    """One column of a history. Where a point stands for many steps, a band shows their range.
+
+    Curves without a band are for comparing, so they get fewer points, and with that less noise.
+    """
+    most = _MOST_POINTS if band else _MOST_POINTS // 3
+    condense = scene.notes_on.setdefault(history, {}).setdefault((column, most), Condenser(most))
     steps, mean, low, high = condense(getattr(history, column))
     if band and condense.width > 1:
         return Series(name, steps, mean, low=low, high=high, colour=colour)
@@ -76,6 +80,8 @@ def by_depth(
         low, high = np.log10([min(shown), max(shown)])
         spare = max(1.1 - (high - low), 0.1) / 2
         y = replace(y, low=10 ** np.floor(low - spare), high=10 ** np.ceil(high + spare))
+    if y.log and (zeros := int((heights == 0).sum())):
+        more["note"] = f"exactly zero at {zeros} of the {len(heights)} layers"
     line = Series("", depths, heights, colour=colour, style="linked")
     x = Axis("layer, from input to output", low=0.5, high=len(values) + 0.5, names=list(values))
     return Lines(title, [line], x, y, names=list(values), **more)

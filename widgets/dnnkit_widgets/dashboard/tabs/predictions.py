@@ -28,6 +28,8 @@ def _class_name(trainer: Trainer, label: int) -> str:
 def _picture(trainer: Trainer, index: int, guess: int, confidence: float) -> Picture:
     label = trainer.data.test.labels[index]
     said, truth = _class_name(trainer, guess), _class_name(trainer, label)
+    if np.isnan(confidence):
+        return Picture(int(index), "NaN", f"is {truth}", "The outputs are not finite.", wrong=True)
     tooltip = f"Test image {index} is a {truth}. The network says {said}, {confidence:.1%} sure."
     detail = f"{confidence:.0%}" if guess == label else f"is {truth}"
     return Picture(int(index), said, detail, tooltip, wrong=bool(guess != label))
@@ -110,11 +112,11 @@ def _passage(scene: Scene) -> Frame:
     trainer, test = scene.trainer, scene.trainer.data.test
     image = (
         to_image(scene.strokes, test.images.shape[1:])
-        if scene.strokes
+        if scene.follows_drawing
         else test.images[scene.image]
     )
     snapshot, names = scene.snapshot(Split(image[None], np.zeros(1, np.int64))), list(scene.places)
-    source = "your drawing" if scene.strokes else f"test image {scene.image}"
+    source = "your drawing" if scene.follows_drawing else f"test image {scene.image}"
     frame: Frame = {
         "pad": {"title": "Draw here", "strokes": scene.strokes},
         "seen": maps.feature_maps(

@@ -130,8 +130,8 @@ const Diagnosis = () =>
 const Rewind = (send) =>
   board({
     branches: lines(12, 280),
-    kept: card(scrubber(send), { span: 5 }),
-    fork: card(forkForm(send), { span: 7 }),
+    kept: card(scrubber(send), { span: 4 }),
+    fork: card(forkForm(send), { span: 8 }),
     events: card(new Table({ height: 160 })),
   });
 
