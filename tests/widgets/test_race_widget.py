@@ -59,6 +59,7 @@ def test_every_shipped_race_can_be_shown_and_is_labelled_as_recorded():
         ]
         row, column = frame["map"].here
         assert frame["map"].cells[row][column].text == frame["time"].labels[0]
+        assert sum(cell.seconds is not None for row in frame["map"].cells for cell in row) > 1
         view.close()
 
 

@@ -97,7 +97,7 @@ def ranking(race: Race) -> Frame:
     reasons = [[name, reason] for name, reason in race.rejected.items()]
     return {
         "time": bars("Time", values=seconds, axis=Axis(unit="seconds", log=True)),
-        "workspace": bars("Workspace", values=mebibytes, axis=Axis("MiB"), details=sizes),
+        "workspace": bars("Workspace", values=mebibytes, axis=Axis("MiB", low=0), details=sizes),
         "error": bars("Relative error", values=errors, axis=Axis(log=True)),
         "rejected": Table("Rejected", {"algorithm": "text", "reason": "text"}, reasons),
     }

@@ -87,7 +87,11 @@ export default defineView((root, send) => {
   const [venue, detail] = [element("strong.dk-venue"), element("span.dk-note")];
   const notice = element("p.dk-notice", { role: "status" });
   const showSource = (name, file = null) => send("source", { name, file });
-  const [dials, tabs, map] = [controls(send), directions(send), winnerMap(send, FIELDS)];
+  const [dials, tabs, map] = [
+    controls(send),
+    directions(send),
+    winnerMap(send, { ...FIELDS, direction: "Direction" }),
+  ];
   const cards = board({
     ranking: card(ranking(showSource)),
     source: sourceCard(showSource),

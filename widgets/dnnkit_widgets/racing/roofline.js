@@ -3,7 +3,8 @@
 import { write } from "../drawing/axes.js";
 import { LineChart } from "../drawing/line-chart.js";
 
-const overlap = (a, b) => a.left < b.right && b.left < a.right && Math.abs(a.y - b.y) < 11;
+const overlap = (a, b, room = 11) =>
+  a.left < b.right && b.left < a.right && Math.abs(a.y - b.y) < room;
 
 export class Roofline extends LineChart {
   get points() {
@@ -20,6 +21,8 @@ export class Roofline extends LineChart {
 
     const places = this.points.map((_, item) => this.#place(item));
     const taken = places.map(([x, y]) => ({ left: x - 5, right: x + 5, y }));
+    const [roof] = this.spec.series;
+    const flat = { left: this.axes.x(roof.x[1]), right: size.width, y: this.axes.y(roof.y[1]) };
     this.points.forEach(({ name, colour }, item) => {
       const [x, y] = places[item];
       pen.beginPath();
@@ -30,7 +33,8 @@ export class Roofline extends LineChart {
       const spots = [0, -8, 8, -13, 13, -22, 22].flatMap((down) =>
         [x + 8, x - 8 - width].map((left) => ({ left, right: left + width, y: y + down })),
       );
-      const fits = (spot) => spot.left > this.axes.box.left && spot.right < size.width;
+      const fits = (spot) =>
+        spot.left > this.axes.box.left && spot.right < size.width && !overlap(spot, flat, 6);
       const spot = spots.find((each) => fits(each) && !taken.some((other) => overlap(each, other)));
       if (!spot) return; // The tooltip still has it.
       taken.push(spot);

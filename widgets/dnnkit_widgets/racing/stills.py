@@ -1,10 +1,10 @@
 """The roofline and the map of winners in matplotlib, and the whole race on one sheet."""
 
-from typing import Any
-
+import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.patches import Rectangle
+from matplotlib.ticker import LogLocator
 
 from dnnkit_widgets.drawing import stills
 from dnnkit_widgets.drawing.charts import Lines
@@ -14,7 +14,15 @@ from dnnkit_widgets.racing.charts import Roofline, WinnerMap
 
 def sheet(frame: Frame, title: str) -> Figure:
     rows = ["time workspace error"] * bool(frame["time"].labels) + ["roofline map"]
-    return stills.sheet(frame, rows=rows + ["rejected"] * bool(frame["rejected"].rows), title=title)
+    figure = stills.sheet(
+        frame, rows=rows + ["rejected"] * bool(frame["rejected"].rows), title=title
+    )
+    for axes, bars in zip(figure.axes[:3:2], (frame["time"], frame["error"]), strict=False):
+        if sizes := [value for value in bars.values if value]:
+            # An axis fitted to nearly equal values would make much of nothing.
+            axes.set_xlim(10 ** np.floor(np.log10(min(sizes) / 2)), max(sizes) * 8)
+            axes.xaxis.set_major_locator(LogLocator(numticks=5))
+    return figure
 
 
 stills.height.register(WinnerMap, lambda chart: 2.9)
@@ -24,12 +32,17 @@ stills.height.register(WinnerMap, lambda chart: 2.9)
 def _roofline(chart: Roofline, axes: Axes) -> None:
     stills.draw.dispatch(Lines)(chart, axes)
     axes.set_title(chart.note, loc="right", size=7.5, color=stills.COLOURS["muted"])
-    for rank, point in enumerate(chart.points):  # neighbours in speed are named on opposite sides
-        place, side = (point.x[0], point.y[0]), -1 if rank % 2 else 1
+    named: list[np.ndarray] = []
+    for point in chart.points:
+        place = point.x[0], point.y[0]
         axes.plot(*place, "o", ms=5, color=stills.COLOURS[point.colour or "ink"])
-        offset: dict[str, Any] = {"xytext": (5 * side, 0), "textcoords": "offset points"}
-        align = "left" if side > 0 else "right"
-        axes.annotate(stills.plain(point.name), place, size=7, ha=align, va="center", **offset)
+        spot = (axes.transScale + axes.transLimits).transform(place) + np.array([0.015, 0])
+        for other in named:  # fastest first, so a name gives way downwards
+            if abs(spot[0] - other[0]) < 0.16:
+                spot[1] = min(spot[1], other[1] - 0.05)
+        named.append(spot)
+        name = stills.plain(point.name)
+        axes.text(spot[0], spot[1], name, size=7, va="center", transform=axes.transAxes)
 
 
 @stills.draw.register

@@ -22,6 +22,8 @@ from dnnkit_widgets.racing.venues import FIELDS, Absent, Heat, Live, Recorded
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
+_AXES = (*FIELDS, "direction")
+_ENOUGH_FOR_A_MAP = 10  # recorded problems
 _LAYERS = {f"LeNet's {name}": setup for name, setup in LENET.items()}
 
 
@@ -61,8 +63,8 @@ def race(
 
 
 def _check_axes(axes: Sequence[str]) -> None:
-    if len(axes) != 2 or len(set(axes) & set(FIELDS)) != 2:
-        raise ValueError(f"axes must be two of {', '.join(FIELDS)}; not {axes!r}")
+    if len(axes) != 2 or len(set(axes) & set(_AXES)) != 2:
+        raise ValueError(f"axes must be two of {', '.join(_AXES)}; not {axes!r}")
 
 
 class RaceView(Exhibit):
@@ -167,11 +169,15 @@ class RaceView(Exhibit):
             self._notice = (
                 f"That race was not recorded. This is the nearest: {changes or self.setup}."
             )
-        if not self._axes_are_chosen and self._venue is self._recorded:
-            fields = [field for field in FIELDS if field != "workspace_limit"]
-            pairs = itertools.combinations(sorted(fields, key=lambda f: f != "channels"), 2)
-            if self._recorded_over(self._axes) < 10:
-                self._axes = max([self._axes, *pairs], key=self._recorded_over)
+        if self._venue is self._recorded and not self._axes_are_chosen:
+            self._axes = self._axes_with_most_to_show()
+
+    def _axes_with_most_to_show(self) -> tuple[str, str]:
+        if self._recorded_over(self._axes) >= _ENOUGH_FOR_A_MAP:
+            return self._axes
+        pairs = itertools.combinations(sorted(FIELDS, key=lambda field: field != "channels"), 2)
+        best = max(pairs, key=self._recorded_over)
+        return best if self._recorded_over(best) > 1 else ("direction", "workspace_limit")
 
     # ---- What is shown
 
@@ -180,22 +186,32 @@ class RaceView(Exhibit):
         return found if isinstance(found, Absent) else narrowed(found, self._without)
 
     def _stops(self, field: str) -> list[Any]:
+        if field == "direction":
+            return list(DIRECTIONS)
         return sorted({*self._venue.stops(field), self._heat.value(field)})
 
     def _plane(self, axes: tuple[str, str]) -> list[list[Heat]]:
+        """The races through this one, less the rows and columns in which none was recorded."""
         x, y = axes
-        return [[self._heat.but(x, a).but(y, b) for a in self._stops(x)] for b in self._stops(y)]
+        rows = [[self._heat.but(x, a).but(y, b) for a in self._stops(x)] for b in self._stops(y)]
+        columns = filter(self._has_any, zip(*rows, strict=True))
+        return [list(row) for row in zip(*columns, strict=True) if self._has_any(row)]
+
+    def _has_any(self, heats: Sequence[Heat]) -> bool:
+        races = self._recorded.recording.races
+        return self._venue is self._live or any(heat.setup in races for heat in heats)
 
     def _recorded_over(self, axes: tuple[str, str]) -> int:
-        races = self._recorded.recording.races
-        return sum(heat.setup in races for heat in itertools.chain(*self._plane(axes)))
+        setups = {heat.setup for heat in itertools.chain(*self._plane(axes))}
+        return len(setups & self._recorded.recording.races.keys())
 
     def _map(self) -> WinnerMap:
-        x, y = self._axes
-        columns, rows = ([text_of(f, stop) for stop in self._stops(f)] for f in self._axes)
-        cells = [[Verdict.of(self._race(heat)) for heat in row] for row in self._plane(self._axes)]
-        column, row = (self._stops(field).index(self._heat.value(field)) for field in self._axes)
-        return WinnerMap("Winners", x, y, columns, rows, cells, (row, column))
+        (x, y), plane = self._axes, self._plane(self._axes)
+        columns = [text_of(x, heat.value(x)) for heat in plane[0]]
+        rows = [text_of(y, row[0].value(y)) for row in plane]
+        cells = [[Verdict.of(self._race(heat)) for heat in row] for row in plane]
+        here = next((r, row.index(self._heat)) for r, row in enumerate(plane) if self._heat in row)
+        return WinnerMap("Winners", x, y, columns, rows, cells, here)
 
     def frame(self) -> Frame:
         heat, venue, found = self._heat, self._venue, self._race(self._heat)
