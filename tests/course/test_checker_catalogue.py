@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 import student_layers
 import student_losses
+import student_training
 import student_windows
 import torch
 
@@ -13,7 +14,7 @@ import dnnkit as dk
 from dnnkit import nn
 from dnnkit.course import catalogue
 
-STUDENTS = (student_windows, student_layers, student_losses)
+STUDENTS = (student_windows, student_training, student_layers, student_losses)
 SLIPS = {solution: slips for module in STUDENTS for solution, slips in module.SLIPS.items()}
 STRANGE = {solution: edits for module in STUDENTS for solution, edits in module.STRANGE.items()}
 BUILT_IN = [e for e in catalogue.known().values() if catalogue._origin(e).startswith("dnnkit.")]

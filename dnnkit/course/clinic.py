@@ -1,0 +1,124 @@
+"""The patients of lesson 11: one healthy run, and seven that each have one thing wrong.
+
+This file is the answer sheet. If you are taking the lesson, read it afterwards.
+
+>>> sorted(answers(seed=0).values()) == sorted(FAULTS)
+True
+"""
+
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from dnnkit import datasets, models, nn, optim
+from dnnkit.backend import Array, random
+from dnnkit.backend.tables import Table
+from dnnkit.datasets import Split
+from dnnkit.training import Trainer
+
+__all__ = ["FAULTS", "answers", "healthy", "patient", "verdict"]
+
+
+class ReLU(nn.ReLU):
+    """Named like the real one, so that the dashboard does not give it away."""
+
+    def backward(self, dy: Array) -> Array:
+        return dy * (self.x < 0)
+
+
+def healthy(seed: int = 0, *, device: str = "auto") -> Trainer:
+    """Six linear layers with He's initial weights, on the built-in digits."""
+    random.seed(seed)
+    model = models.mlp(hidden=[64] * 5)
+    for name, parameter in model.parameters().items():
+        if name.endswith("weight"):
+            nn.init.kaiming_normal_(parameter)
+    optimizer = optim.SGD(lr=0.01, momentum=0.9)
+    data = datasets.mnist_sample()
+    return Trainer(model, data, optimizer, device=device, seed=seed, deterministic=True)
+
+
+def _rate_too_high(trainer: Trainer, rng: np.random.Generator) -> None:
+    trainer.optimizer.lr *= 60
+
+
+def _rate_too_low(trainer: Trainer, rng: np.random.Generator) -> None:
+    trainer.optimizer.lr /= 3000
+
+
+def _weights_too_small(trainer: Trainer, rng: np.random.Generator) -> None:
+    for name, parameter in trainer.model.parameters().items():
+        if name.endswith("weight"):
+            parameter.data *= 0.05
+
+
+def _dead_units(trainer: Trainer, rng: np.random.Generator) -> None:
+    nn.init.constant_(trainer.model.parameters()[f"fc{rng.integers(2, 6)}.bias"], -20)
+
+
+def _wrong_backward(trainer: Trainer, rng: np.random.Generator) -> None:
+    setattr(trainer.model, f"act{rng.integers(2, 5)}", ReLU().to(trainer.device))
+
+
+def _shuffled_labels(trainer: Trainer, rng: np.random.Generator) -> None:
+    train = trainer.data.train
+    trainer.data = replace(trainer.data, train=Split(train.images, rng.permutation(train.labels)))
+
+
+def _repeated_images(trainer: Trainer, rng: np.random.Generator) -> None:
+    train = trainer.data.train
+    chosen = np.resize(rng.permutation(len(train))[:80], len(train))
+    trainer.data = replace(trainer.data, train=Split(train.images[chosen], train.labels[chosen]))
+
+
+class _Fault(NamedTuple):
+    inflict: Callable[[Trainer, np.random.Generator], None]
+    hint: str
+
+
+_FAULTS = {
+    "rate too high": _Fault(_rate_too_high, "What did the loss do in the first twenty steps?"),
+    "rate too low": _Fault(_rate_too_low, "Is the gradient unusual, or only what is done with it?"),
+    "weights too small": _Fault(_weights_too_small, "Does the gradient end at once, or fade?"),
+    "dead units": _Fault(_dead_units, "Does the gradient end at once, or fade? Since when?"),
+    "wrong backward": _Fault(_wrong_backward, "Do the steps go downhill? Try the slope test."),
+    "shuffled labels": _Fault(_shuffled_labels, "Is anything that it learns of use in the test?"),
+    "repeated images": _Fault(_repeated_images, "Is the training loss too good to be true?"),
+}
+FAULTS = tuple(_FAULTS)
+
+
+def answers(seed: int = 0) -> dict[int, str]:
+    """Each patient's fault, by the patient's number. The seed deals them out."""
+    order = np.random.default_rng(seed).permutation(len(FAULTS))
+    return {number: FAULTS[index] for number, index in enumerate(order, 1)}
+
+
+def _fault_of(number: int, seed: int) -> str:
+    if number not in (dealt := answers(seed)):
+        raise ValueError(
+            f"the patients are numbered from 1 to {len(dealt)}; there is no {number!r}"
+        )
+    return dealt[number]
+
+
+def patient(number: int, seed: int = 0, *, device: str = "auto") -> Trainer:
+    """The run of `healthy(seed)`, not yet trained, with one fault."""
+    fault, trainer = _FAULTS[_fault_of(number, seed)], healthy(seed, device=device)
+    fault.inflict(trainer, np.random.default_rng([seed, number]))
+    return trainer
+
+
+def verdict(diagnoses: Mapping[int, str], seed: int = 0) -> Table:
+    """Mark a diagnosis for each patient, or "?" for none yet. A wrong one gets a hint."""
+    rows, right = [], 0
+    for number, said in diagnoses.items():
+        if said != "?" and said not in FAULTS:
+            raise ValueError(f"{said!r} is not a suspect; choose one of: {', '.join(FAULTS)}")
+        fault = _fault_of(number, seed)
+        right += said == fault
+        mark = "✓ right" if said == fault else f"✗ look again. {_FAULTS[fault].hint}"
+        rows.append((number, said, "still to do" if said == "?" else mark))
+    return Table(f"{right} of {len(FAULTS)} diagnosed", ("patient", "diagnosis", "verdict"), rows)

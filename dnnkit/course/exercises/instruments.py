@@ -1,0 +1,99 @@
+"""Three readings of a run's health: the size of its steps, its dead units and its slope."""
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+from numpy.linalg import norm
+
+from dnnkit.backend import Array
+from dnnkit.course.catalogue import exercise
+from dnnkit.course.probes import Probe, numbers
+
+Loss = Callable[[Array], float]
+
+
+def steps(rng: np.random.Generator) -> Iterator[tuple[Array, Array]]:
+    for shape in ((1, 2), (2, 2), (3, 4), (2, 2, 3, 3)):
+        before = numbers(rng, *shape)
+        yield before, before + numbers(rng, *shape) / 10
+
+
+@exercise("update_ratio", steps)
+def update_ratio(before: Array, after: Array) -> float:
+    return float(norm(after - before) / norm(before))
+
+
+update_ratio.mistake("You average each weight's own ratio, which a weight near zero would ruin.")(
+    lambda before, after: np.mean(abs((after - before) / before))
+)
+update_ratio.mistake("You divide by the length of the new weights; it should be the old ones'.")(
+    lambda before, after: norm(after - before) / norm(after)
+)
+update_ratio.mistake("You compare squared lengths; a length is the root of the sum of squares.")(
+    lambda result: result**2
+)
+for sign in (abs, float):
+    update_ratio.mistake("You take the change of the length; it should be the change's length.")(
+        lambda before, after, sign=sign: sign(norm(after) / norm(before) - 1)
+    )
+
+
+def relu_outputs(rng: np.random.Generator) -> Iterator[Array]:
+    """Some units are dead, one is always on, and each of the rest is on in a single place."""
+    for shape, dead in (((2, 3), 1), ((3, 5), 2), ((2, 3, 2, 2), 1), ((3, 7, 2, 3), 2)):
+        y = np.zeros(shape)
+        always, *rarely = rng.permutation(shape[1])[dead:]
+        y[:, always] = abs(numbers(rng, *y[:, 0].shape))
+        for unit in rarely:
+            y[:, unit].flat[rng.integers(y[:, 0].size)] = 0.5
+        yield y
+
+
+@exercise("dead_share", relu_outputs)
+def dead_share(y: Array) -> float:
+    return float(np.mean(~y.any(axis=(0, *range(2, y.ndim)))))
+
+
+dead_share.mistake("You count all zeros; a unit is dead only if it is zero for every example.")(
+    lambda y: np.mean(y == 0)
+)
+dead_share.mistake("You count a unit that is zero for any example; it must be zero for all.")(
+    lambda y: np.mean(~y.all(axis=(0, *range(2, y.ndim))))
+)
+dead_share.mistake("You treat each position as a unit; in a map, the unit is the whole channel.")(
+    lambda y: np.mean(~y.any(axis=0))
+)
+dead_share.mistake("You return the share of living units.")(lambda result: 1 - result)
+dead_share.mistake("You return the number of dead units; divide it by the number of units.")(
+    lambda y, result: result * y.shape[1]
+)
+
+
+def sum_of_cubes(w: Array) -> float:
+    return float(np.sum(w**3))
+
+
+def claims(rng: np.random.Generator) -> Iterator[Any]:
+    """The claimed gradient is not the true one, so that its own length is not the answer."""
+    for shape in ((2,), (3,), (2, 2), (3, 4)):
+        yield sum_of_cubes, numbers(rng, *shape), numbers(rng, *shape), 0.25
+    yield Probe(sum_of_cubes, numbers(rng, 2), np.zeros(2), 0.25, edge=True)
+
+
+@exercise("slope_along", claims)
+def slope_along(loss: Loss, w: Array, gradient: Array, h: float) -> float:
+    step = h * gradient / (norm(gradient) or 1)
+    return (loss(w + step) - loss(w - step)) / (2 * h)
+
+
+slope_along.mistake("You divide by h, but your two points are 2h apart.")(lambda result: 2 * result)
+slope_along.mistake("Your slope has the wrong sign: it is the point ahead less the point behind.")(
+    lambda result: -result
+)
+slope_along.mistake("You step along the gradient itself; first shrink it to length 1.")(
+    lambda loss, w, gradient, h: (loss(w + h * gradient) - loss(w - h * gradient)) / (2 * h)
+)
+slope_along.mistake("You step to one side only; a central difference steps to both.")(
+    lambda loss, w, gradient, h: (loss(w + h * gradient / norm(gradient)) - loss(w)) / h
+)

@@ -1,0 +1,101 @@
+"""The exercises of lessons 6, 11 and 12 as a student might write them, and slips in each."""
+
+import numpy as np
+
+
+def he_std(dims):
+    inputs = 1
+    for size in dims[1:]:
+        inputs *= size
+    return (2 / inputs) ** 0.5
+
+
+def update_ratio(old, new):
+    def size(a):
+        return np.sqrt((a * a).sum())
+
+    return size(new - old) / size(old)
+
+
+def dead_share(out):
+    units = [out[:, c] for c in range(out.shape[1])]
+    return sum(bool((unit == 0).all()) for unit in units) / len(units)
+
+
+def slope_along(f, at, g, eps):
+    if not g.any():
+        return 0
+    u = g / np.sqrt((g**2).sum())
+    return (f(at + eps * u) - f(at - eps * u)) / (2 * eps)
+
+
+def residual_block(f, a, grad):
+    out = f(a) + a
+    return out, f.backward(grad) + grad
+
+
+def crop_and_flip(img, dr, dc, mirror):
+    _, h, w = img.shape
+    big = np.pad(img, ((0, 0), (4, 4), (4, 4)), mode="reflect")
+    out = big[:, 4 + dr : 4 + dr + h, 4 + dc : 4 + dc + w]
+    return out[:, :, ::-1] if mirror else out
+
+
+def triangle(t, top, last):
+    if t < top:
+        return t / top
+    return max(0, 1 - (t - top) / (last - top))
+
+
+SLIPS = {
+    he_std: [
+        ("the variance", " ** 0.5", ""),
+        ("leave out the 2", "2 / inputs", "1 / inputs"),
+        ("input channels only", "dims[1:]", "dims[1:2]"),
+        ("all the layer's weights", "dims[1:]", "dims"),
+        ("count the outputs", "dims[1:]", "dims[:1]"),
+        ("count the outputs", "dims[1:]", "dims[:1] + dims[2:]"),
+    ],
+    update_ratio: [
+        ("own ratio", "size(new - old) / size(old)", "np.abs(new / old - 1).mean()"),
+        ("new weights", "/ size(old)", "/ size(new)"),
+        ("squared lengths", "np.sqrt", "float"),
+        ("change of the length", "size(new - old)", "(size(new) - size(old))"),
+    ],
+    dead_share: [
+        ("all zeros", "bool((unit == 0).all())", "(unit == 0).mean()"),
+        ("any example", ".all()", ".any()"),
+        ("each position", "    units =", "    out = out.reshape(len(out), -1)\n    units ="),
+        ("living", "bool(", "not bool("),
+        ("number of dead", " / len(units)", ""),
+    ],
+    slope_along: [
+        ("2h apart", "(2 * eps)", "eps"),
+        ("wrong sign", "u = g", "u = -g"),
+        ("length 1", " / np.sqrt((g**2).sum())", ""),
+        ("one side", "f(at - eps * u)) / (2 * eps)", "f(at)) / eps"),
+    ],
+    residual_block: [
+        ("output lacks", " + a", ""),
+        ("gradient lacks", " + grad", ""),
+        ("add 1", " + grad", " + 1"),
+        ("add x", " + grad", " + a"),
+    ],
+    crop_and_flip: [
+        ("wrong way", "    big =", "    dr, dc = -dr, -dc\n    big ="),
+        ("upside down", "[:, :, ::-1]", "[:, ::-1]"),
+        ("cut first", "(img, (", "(img[..., ::-1] if mirror else img, (", "[:, :, ::-1]", ""),
+        ("zeros", "reflect", "constant"),
+        ("comes in at the other", "reflect", "wrap"),
+        ("repeats the pixel", "reflect", "symmetric"),
+    ],
+    triangle: [
+        ("below zero", "max(0, ", "("),
+        ("does not start from 1", "(t - top) / (last - top)", "t / last"),
+        ("starts at its peak", "t / top", "1"),
+    ],
+}
+STRANGE = {
+    he_std: [("2 / inputs", "2 / (inputs + 1)")],
+    triangle: [("t / top", "(t / top) ** 2")],
+}
