@@ -59,7 +59,7 @@ def _dead_units(trainer: Trainer, rng: np.random.Generator) -> None:
 
 
 def _wrong_backward(trainer: Trainer, rng: np.random.Generator) -> None:
-    setattr(trainer.model, f"act{rng.integers(2, 5)}", ReLU().to(trainer.device))
+    setattr(trainer.model, f"act{rng.integers(1, 3)}", ReLU().to(trainer.device))
 
 
 def _shuffled_labels(trainer: Trainer, rng: np.random.Generator) -> None:
