@@ -14,6 +14,7 @@ from dnnkit_widgets.drawing.frames import Frame
 from dnnkit_widgets.drawing.view import View
 
 _FRAME_SECONDS = 0.095
+_NOTICEABLE = 0.03  # seconds
 _SHARE = 0.15  # of the time, at most, goes to looking inside a network that is training
 
 
@@ -28,8 +29,9 @@ class Dashboard(View):
         self._loop, self._scene = loop, scene
         self._notice = kernel.limitation()
         self._panel: Frame = {}
+        self._panel_tab = scene.tab
         self._is_open = False  # in some browser
-        self._frame_due = self._look_due = 0.0
+        self._frame_due = self._look_due = self._look_seconds = 0.0
         super().__init__()
 
     def frame(self) -> Frame:
@@ -46,19 +48,24 @@ class Dashboard(View):
         now, moving = time.monotonic(), self._loop.state == "training" or self._scene.is_unfinished
         if not self._is_open:
             return False
+        commanded = commanded or self._panel_tab != self._scene.tab
         if not (commanded or (moving and now >= self._frame_due and self.wants_frame)):
             return False
+        if commanded and self._look_seconds > _NOTICEABLE and self._panel_tab == self._scene.tab:
+            self.refresh()  # Answer first, and look afterwards.
         if commanded or now >= self._look_due or self._loop.state != "training":
-            self._panel = tabs.panel(self._scene, self._loop, self._scene.tab)
-            # Capped, because a first look may have had kernels to compile or layers to time.
-            self._look_due = now + min((time.monotonic() - now) / _SHARE, self._longest_rest())
-        self._frame_due = max(self._frame_due, now - _FRAME_SECONDS / 2) + _FRAME_SECONDS
-        self._frame_due = min(self._frame_due, now + _FRAME_SECONDS)
+            self._look()
+        self._frame_due = max(min(self._frame_due, now) + _FRAME_SECONDS, now + _FRAME_SECONDS / 2)
         self.refresh()
         return True
 
-    def _longest_rest(self) -> float:
-        return max(1.0, 10 * (self._loop.step_seconds or 0))
+    def _look(self) -> None:
+        began, self._panel_tab = time.monotonic(), self._scene.tab
+        self._panel = tabs.panel(self._scene, self._loop, self._panel_tab)
+        self._look_seconds = time.monotonic() - began
+        # The rest has a limit, because a first look may have had kernels to compile.
+        longest = max(1.0, 10 * (self._loop.step_seconds or 0))
+        self._look_due = began + min(self._look_seconds / _SHARE, self._look_seconds + longest)
 
     def perform(self, action: Callable[[], Any]) -> None:
         """Queue an action, and show what goes wrong with it. A frame follows."""

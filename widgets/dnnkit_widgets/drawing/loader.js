@@ -25,6 +25,12 @@ function link(modules) {
 }
 
 export default {
+  /** JupyterLab never frees a closed widget's model, which also remembers its previous values. */
+  initialize({ model }) {
+    return () => {
+      for (const nothing of [[], null]) model.set("_modules", nothing);
+    };
+  },
   async render(context) {
     const entry = await import(link(context.model.get("_modules")).at(-1));
     return entry.default(context);

@@ -43,6 +43,7 @@ export function defineView(build) {
     return () => {
       cancelAnimationFrame(repaint);
       model.off("msg:custom", receive);
+      root.remove(); // JupyterLab holds on to `el` for as long as the kernel lives.
     };
   };
 }

@@ -96,6 +96,12 @@ class View(anywidget.AnyWidget):
             self._held, self._sent, self._sent_at = None, self._sent + 1, time.monotonic()
             self.send(message, buffers)
 
+    def close(self) -> None:
+        """Its layout is a widget too. Left open, that would keep the browser's whole view alive."""
+        if self.comm is not None:
+            self.layout.close()
+        super().close()
+
     def _on_message(self, _widget: Any, message: dict[str, Any], _buffers: Any) -> None:
         if message["kind"] == "command":
             self.receive(message["command"], message["options"])
