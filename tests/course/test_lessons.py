@@ -1,0 +1,117 @@
+"""The lessons as files, under other seeds, and as a student first runs them.
+
+`pytest --nbval notebooks` runs them as they are.
+"""
+
+import re
+
+import pytest
+
+import dnnkit as dk
+from dnnkit.course import lessons
+
+nbformat = pytest.importorskip("nbformat", reason="needs nbformat, from the test extra")
+nbclient = pytest.importorskip("nbclient", reason="needs nbclient, from the test extra")
+
+SEED_LINE = re.compile(r"^SEED = 0$", re.MULTILINE)
+LOCAL_PATH = re.compile(
+    r"(?<![\w.])/(home|root|tmp|usr|opt|work|Users)/|site-packages|[A-Z]:\\Users"
+)
+
+
+@pytest.fixture(params=lessons.sources(), ids=lambda path: path.stem)
+def lesson(request):
+    return request.param
+
+
+@pytest.fixture
+def notebook(lesson):
+    return nbformat.read(lesson, 4)
+
+
+def code_cells(notebook):
+    return [cell for cell in notebook.cells if cell.cell_type == "code"]
+
+
+def checks(notebook):
+    return [cell for cell in notebook.cells if cell.metadata.get("nbgrader", {}).get("grade")]
+
+
+def outputs(notebook):
+    return [output for cell in code_cells(notebook) for output in cell.outputs]
+
+
+def complaints(notebook):
+    return [o for o in outputs(notebook) if o.output_type == "error" or o.get("name") == "stderr"]
+
+
+def run(notebook, folder):
+    """Run All, which raises at the first cell that fails."""
+    if any("cifar10(download=True)" in cell.source for cell in code_cells(notebook)):
+        try:
+            dk.datasets.cifar10()
+        except FileNotFoundError:
+            pytest.skip("needs CIFAR-10: run `dnnkit data cifar10`, or set DNNKIT_DATA")
+    nbclient.execute(notebook, cwd=str(folder), timeout=600)
+    assert complaints(notebook) == []
+
+
+def test_there_are_twelve_lessons():
+    assert [int(path.name[:2]) for path in lessons.sources()] == list(range(1, 13))
+
+
+def test_it_is_a_small_valid_notebook_with_its_number_and_aims(lesson, notebook):
+    nbformat.validate(notebook)
+    assert lesson.stat().st_size < 10**6
+    assert notebook.cells[0].source.startswith(f"# {int(lesson.name[:2])}. ")
+    assert "\n- " in notebook.cells[0].source
+    assert any("predict" in cell.source.lower() for cell in notebook.cells)
+
+
+def test_it_reads_well_with_no_kernel(notebook):
+    counts = [cell.execution_count for cell in code_cells(notebook)]
+    assert counts == list(range(1, len(counts) + 1)), "run it once, from top to bottom"
+    assert complaints(notebook) == []
+    formats = [kind for output in outputs(notebook) for kind in output.get("data", ())]
+    assert formats.count("image/png") >= 2
+    assert not any("widget" in kind for kind in formats) and "widgets" not in notebook.metadata
+
+
+def test_it_names_no_path_of_the_machine_that_ran_it(notebook):
+    texts = [cell.source for cell in notebook.cells]
+    for output in outputs(notebook):
+        shown = output.get("data", {"text/plain": output.get("text", "")})
+        texts += [text for kind, text in shown.items() if kind.startswith("text/")]
+    without_pictures = re.sub(r"base64,[\w+/=]+", "", "\n".join(texts))
+    assert not LOCAL_PATH.search(without_pictures)
+
+
+def test_its_exercises_are_checked_and_its_solutions_earn_full_marks(lesson, notebook):
+    assert len(checks(notebook)) >= (1 if lesson.name.startswith("01") else 3)
+    for cell in checks(notebook):
+        assert "dk.check(" in cell.source
+        assert float(cell.outputs[-1].data["text/plain"]) == cell.metadata.nbgrader.points
+
+
+def test_it_has_one_seed_and_asserts_its_claims(notebook):
+    first, *rest = (cell.source for cell in code_cells(notebook))
+    assert len(SEED_LINE.findall(first)) == 1
+    assert any("SEED" in source for source in rest)
+    assert any(re.search(r"^\s*assert ", source, re.MULTILINE) for source in rest)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("seed", [1, 2])
+def test_its_claims_hold_for_other_seeds(notebook, seed, tmp_path):
+    first = code_cells(notebook)[0]
+    first.source, changed = SEED_LINE.subn(f"SEED = {seed}", first.source)
+    assert changed == 1
+    run(notebook, tmp_path)
+
+
+@pytest.mark.slow
+def test_an_untouched_copy_runs_to_its_end(lesson, tmp_path):
+    lessons.hand_out(tmp_path)
+    run(copy := nbformat.read(tmp_path / lesson.name, 4), tmp_path)
+    for cell in checks(copy):
+        assert "still to do" in cell.outputs[-1].data["text/html"], cell.metadata.nbgrader.grade_id
