@@ -42,6 +42,7 @@ Seconds = dict[str, dict[Any, float]]
 
 SHIPPED = Path(__file__).with_name("recorded_timings.json")
 _FORMAT, _VERSION = "dnnkit timings", 1
+_COUNTS = tuple(4**n for n in range(2, 15))
 
 
 def clocks(device: str, sides: Iterable[int] = (256, 512, 1024, 2048, 4096, 8192)) -> Seconds:
@@ -64,7 +65,7 @@ def clocks(device: str, sides: Iterable[int] = (256, 512, 1024, 2048, 4096, 8192
     return dict(seconds)
 
 
-def doubling(device: str, counts: Iterable[int] = tuple(4**n for n in range(2, 15))) -> Seconds:
+def doubling(device: str, counts: Iterable[int] = _COUNTS) -> Seconds:
     """y = x + x for so many float32 numbers: called from Python, and replayed from a graph."""
     seconds: Seconds = defaultdict(dict)
     for count in counts:

@@ -4,8 +4,10 @@ import inspect
 
 import numpy as np
 import pytest
+import student_by_hand
 import student_layers
 import student_losses
+import student_speed
 import student_training
 import student_windows
 import torch
@@ -14,7 +16,14 @@ import dnnkit as dk
 from dnnkit import nn
 from dnnkit.course import catalogue
 
-STUDENTS = (student_windows, student_training, student_layers, student_losses)
+STUDENTS = (
+    student_by_hand,
+    student_speed,
+    student_windows,
+    student_training,
+    student_layers,
+    student_losses,
+)
 SLIPS = {solution: slips for module in STUDENTS for solution, slips in module.SLIPS.items()}
 STRANGE = {solution: edits for module in STUDENTS for solution, edits in module.STRANGE.items()}
 BUILT_IN = [e for e in catalogue.known().values() if catalogue._origin(e).startswith("dnnkit.")]

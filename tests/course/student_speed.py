@@ -1,0 +1,187 @@
+"""Solutions to the exercises of lessons 7 to 10, as students write them, and their slips.
+
+A slip is words from the sentence that must name it, then pairs of old and new text.
+"""
+
+import math
+
+import numpy as np
+
+
+def strides(shape, layout):
+    size, found, step = dict(zip("NCHW", shape, strict=True)), {}, 1
+    for letter in reversed(layout):
+        found[letter] = step
+        step *= size[letter]
+    return [found[letter] for letter in "NCHW"]
+
+
+def time_kernel(gpu, n):
+    gpu.launch()  # first
+    gpu.wait()  # idle
+    t0 = gpu.clock()
+    for _ in range(n):
+        gpu.launch()
+    gpu.wait()  # done
+    return (gpu.clock() - t0) / n
+
+
+def bias_relu_thread(b, t, size, x, bias, y, n, channels, pixels):
+    k = t + size * b
+    if k >= n:
+        return
+    c = (k % (channels * pixels)) // pixels
+    y[k] = max(0, x[k] + bias[c])
+
+
+def bias_relu(x, bias):
+    flat, plane = x.ravel(), x.shape[2] * x.shape[3]
+    y = [max(0, v + bias[k // plane % len(bias)]) for k, v in enumerate(flat)]
+    return np.reshape(y, x.shape)
+
+
+def winograd_tile(tile, kernel, at, g, bt):
+    u = g.dot(kernel).dot(g.T)
+    v = bt.dot(tile).dot(bt.T)
+    return at.dot(u * v).dot(at.T)
+
+
+def winograd_products(size, m, c, k):
+    across = math.ceil(size / m)
+    return across * across * (m + 2) ** 2 * c * k
+
+
+def fft_conv(image, kernel):
+    (h, w), (r, s) = image.shape, kernel.shape
+    canvas = np.zeros((h, w))
+    canvas[:r, :s] = kernel
+    a, b = np.fft.rfft2(image), np.fft.rfft2(canvas)
+    return np.fft.irfft2(a * np.conj(b), s=(h, w))[: h - r + 1, : w - s + 1]
+
+
+def pick_winner(times, memories, errors, limit, tolerance):
+    best, best_time = None, math.inf
+    for k, (seconds, memory, error) in enumerate(zip(times, memories, errors, strict=True)):
+        if memory > limit or not error <= tolerance:
+            continue
+        if seconds < best_time:
+            best, best_time = k, seconds
+    return best
+
+
+def pointwise(x, w):
+    y = np.tensordot(x, w[:, :, 0, 0], axes=(1, 1))
+    return y.transpose(0, 3, 1, 2)
+
+
+def traffic(sizes, itemsize):
+    one_by_one = 2 * sum(sizes) - sizes[0] - sizes[-1]
+    together = sizes[0] + sizes[-1]
+    return one_by_one * itemsize, together * itemsize
+
+
+def next_scale(scale, good, overflowed, interval):
+    if overflowed:
+        return scale * 0.5, 0
+    good += 1
+    if good >= interval:
+        return scale * 2, 0
+    return scale, good
+
+
+def master_step(w, g, scale, lr):
+    if np.isinf(g).any() or np.isnan(g).any():
+        return w.copy()
+    true = np.float32(g) / scale
+    return w - true * lr
+
+
+SLIPS = {
+    strides: [
+        ("in the layout's order", 'for letter in "NCHW"', "for letter in layout"),
+        ("own size", "found[letter] = step", "found[letter] = step * size[letter]"),
+        ("first letter", "reversed(layout)", "layout"),
+        ("ignore the layout", "reversed(layout)", '"WHCN"'),
+        ("in bytes", "{}, 1", "{}, 4"),
+    ],
+    time_kernel: [
+        ("includes compiling", "gpu.launch()  # first", ""),
+        ("when the work is queued", "gpu.wait()  # done", ""),
+        ("earlier work", "gpu.wait()  # idle", ""),
+        ("all the launches", " / n", ""),
+    ],
+    bias_relu_thread: [
+        ("ignore the block", " + size * b", ""),
+        ("past the end", "k >= n", "False"),
+        ("one thread too many", "k >= n", "k > n"),
+        ("were NHWC", "(k % (channels * pixels)) // pixels", "k % channels"),
+        ("ReLU before", "x[k] + bias[c])", "x[k]) + bias[c]"),
+        ("leave out the ReLU", "max(0, ", "("),
+    ],
+    bias_relu: [
+        ("were NHWC", " // plane", ""),
+        ("ReLU before", "max(0, v", "(max(0, v)"),
+        ("leave out the ReLU", "max(0, ", "("),
+    ],
+    winograd_tile: [
+        ("as matrices", "u * v", "u @ v"),
+        ("only the tile's columns", ".dot(bt.T)", ""),
+        ("on both sides", "bt.T", "bt"),
+        ("wrong way round", "bt.dot(tile).dot(bt.T)", "bt.T @ tile @ bt"),
+    ],
+    winograd_products: [
+        ("stick out", "math.ceil", "int"),
+        ("for each output", "(m + 2)", "m"),
+        ("one row of tiles", "across * across", "across"),
+        ("only one of the two", " * c * k", " * k"),
+    ],
+    fft_conv: [
+        ("turned by 180°", "np.conj(b)", "b"),
+        ("image's spectrum", "a * np.conj(b)", "np.conj(a) * b"),
+        ("cut them off", "[: h - r + 1, : w - s + 1]", ""),
+        ("wrong corner", "[: h - r + 1, : w - s + 1]", "[r - 1 :, s - 1 :]"),
+        ("even width", ", s=(h, w)", ""),
+    ],
+    pick_winner: [
+        ("wrong answer win", " or not error <= tolerance", ""),
+        ("NaN", "not error <= tolerance", "error > tolerance"),
+        ("ignore the workspace", "memory > limit or ", ""),
+        ("equals the limit", "memory > limit", "memory >= limit"),
+        ("not sorted", "seconds < best_time", "best is None"),
+        ("should count all", "= k,", "= sum((memories[:k] <= limit) & (errors[:k] <= tolerance)),"),
+    ],
+    pointwise: [
+        ("transposed", "axes=(1, 1)", "axes=(1, 0)"),
+        ("channels last", ".transpose(0, 3, 1, 2)", ""),
+        ("filters first", "0, 3, 1, 2", "3, 0, 1, 2"),
+        ("use a reshape", "transpose(0, 3, 1, 2)", "reshape(len(x), len(w), *x.shape[2:])"),
+    ],
+    traffic: [
+        ("each array once", "2 * sum(sizes) - sizes[0] - sizes[-1]", "sum(sizes)"),
+        ("each array twice", " - sizes[0] - sizes[-1]", ""),
+        ("never writes", " + sizes[-1]", ""),
+        ("in bytes", " * itemsize", "", " * itemsize", ""),
+    ],
+    next_scale: [
+        ("raise the scale", "scale * 2", "scale / 2", "* 0.5", "* 2"),
+        ("scale late", "good >= interval", "good > interval"),
+        ("survives an overflow", "0.5, 0", "0.5, good"),
+        ("goes on after", "2, 0", "2, good"),
+    ],
+    master_step: [
+        ("leave the loss scale", " / scale", ""),
+        ("in float16, where", "np.float32(g) / scale", "np.float32(g / scale)"),
+        ("round the weights", "w - true * lr", "np.float16(w - true * lr)"),
+        ("has overflowed", "np.isinf(g).any() or np.isnan(g).any()", "False"),
+        ("only the elements", "return w.copy()", "g = np.nan_to_num(g, posinf=0)"),
+        ("can leave either", " or np.isnan(g).any()", ""),
+    ],
+}
+
+STRANGE = {
+    time_kernel: [("/ n", "/ (n + 1)")],
+    bias_relu_thread: [("x[k] + bias[c]", "x[k] * bias[c]")],
+    winograd_tile: [("u * v", "u + v")],
+    fft_conv: [("a * np.conj(b)", "a / np.conj(b + 9)")],
+    master_step: [("w - true", "w + true")],
+}
