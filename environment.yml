@@ -18,6 +18,7 @@ dependencies:
   - pillow>=10.1
   - platformdirs>=4
   - pooch>=1.8
+  - pygments>=2.15
   - requests>=2.28
   - safetensors>=0.4
   - tqdm>=4.66
