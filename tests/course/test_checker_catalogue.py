@@ -90,8 +90,7 @@ def test_the_slips_cover_the_catalogue():
     for solution, slips in SLIPS.items():
         written.setdefault(exercise_of(solution).name, []).extend(slip[0] for slip in slips)
     written["HalfLinear"] += written["Linear"]  # they share their backward and its mistakes
-    layers = [e for e in FAMILIES if isinstance(e.reference, type) or e.name in written]
-    sentences = {(e.name, mistake.sentence) for e in layers for mistake in e.mistakes}
+    sentences = {(e.name, mistake.sentence) for e in FAMILIES for mistake in e.mistakes}
     assert [(n, s) for n, s in sentences if not any(words in s for words in written[n])] == []
     assert len({sentence for _, sentence in sentences}) >= 150
 
