@@ -6,6 +6,7 @@ their algorithms by rule. So a probe changes nothing, and never starts a race.
 
 import copy
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -13,6 +14,7 @@ import numpy as np
 
 from dnnkit import backend, nn
 from dnnkit.backend import Array, Shape
+from dnnkit.backend.capture import Recorder
 from dnnkit.datasets import Augment, Split
 from dnnkit.datasets.batches import Batches
 from dnnkit.nn.conv import Conv
@@ -23,6 +25,10 @@ from dnnkit.training.step import randomness
 
 if TYPE_CHECKING:
     from dnnkit.training.trainer import Trainer
+
+# On a GPU a small probe is all launches and no work, so it is captured. A large one is not, because
+# a graph would hold on to its memory.
+_MOST_CAPTURED = 32
 
 
 @dataclass(frozen=True)
@@ -62,6 +68,16 @@ class Trace:
     losses: Array = None
     labels: Array = None
 
+    def copy(self) -> "Trace":
+        """A graph writes each pass over the last."""
+        return Trace(
+            {name: array.copy(order="K") for name, array in self.activations.items()},
+            {name: array.copy(order="K") for name, array in self.gradients.items()},
+            {name: (a.copy(), b.copy()) for name, (a, b) in self.batch_statistics.items()},
+            None if self.losses is None else self.losses.copy(),
+            self.labels.copy(),
+        )
+
 
 class Probe:
     """For `size` examples in the format `dtype`. With `own_weights`, others may be loaded."""
@@ -89,6 +105,7 @@ class Probe:
             fuse=False,
             input_layout="plan",
         ).build()
+        self._graphs: dict[bool, tuple[tuple[Array, ...], Callable[[], Trace]]] = {}
 
     @classmethod
     def of(
@@ -109,10 +126,28 @@ class Probe:
 
         `guest` is one example, which takes the place of the first.
         """
-        plan, xp = self.plan, backend.namespace(self.plan.device)
+        xp = backend.namespace(self.plan.device)
+        when, factor = (None if n is None else xp.full(1, n, np.float64) for n in (step, scale))
+        inputs = (*self._batch(trainer, step, when, guest), when, factor)
+        if recorded := self._graphs.get(scale is None):
+            fixed, replay = recorded
+            for target, source in zip(fixed, inputs, strict=True):
+                if target is not None:
+                    backend.assign(target, source)
+            return replay().copy()
+
+        trace = self._pass(trainer, *inputs)
+        small = len(inputs[0]) <= _MOST_CAPTURED
+        if small and trainer._objective.capturable and not self.plan.why_not_captured:
+            trace = trace.copy()  # its inputs now belong to the graph
+            replay = Recorder().capture(lambda: self._pass(trainer, *inputs))
+            self._graphs[scale is None] = inputs, replay
+        return trace
+
+    def _pass(self, trainer: "Trainer", *inputs: Array) -> Trace:
+        plan, (x, labels, targets, when, factor) = self.plan, inputs
         objective = copy.copy(trainer._objective)
         objective.loss = copy.copy(objective.loss)
-        x, labels, targets = self._batch(trainer, step, guest)
         first = self.places[0].name
         trace = Trace({first: self._kept(x)}, {}, {}, labels=labels)
 
@@ -126,10 +161,9 @@ class Probe:
         plan._graph._observer = observe
         try:
             with np.errstate(all="ignore"):
-                with randomness(trainer.seed, step):
+                with randomness(trainer.seed, when):
                     output = plan._forward(x)
-                if scale is not None:
-                    factor = xp.full(1, scale, np.float64)
+                if factor is not None:
                     trace.losses, _, dy = objective(output, labels, targets, factor, plan.layout)
                     trace.gradients[first] = plan._backward(dy)
         finally:
@@ -138,12 +172,13 @@ class Probe:
         trace.gradients = dict(reversed(trace.gradients.items()))
         return trace
 
-    def _batch(self, trainer: "Trainer", step: int, guest: Split | None) -> tuple[Array, ...]:
+    def _batch(
+        self, trainer: "Trainer", step: int, when: Array, guest: Split | None
+    ) -> tuple[Array, ...]:
         plan, objective = self.plan, trainer._objective
-        xp, form = backend.namespace(plan.device), (plan.dtype, plan.layout)
+        form, size = (plan.dtype, plan.layout), plan.input_shapes[0][0]
         batches = trainer._batches(trainer.data.train)
         batches.shuffle(trainer.seed, step // trainer.steps_per_epoch, trainer.augment or Augment())
-        when, size = xp.full(1, step, np.float64), plan.input_shapes[0][0]
         batch = objective.batch(batches, when, trainer.batch_size, size, *form)
         if guest is not None:
             alone = objective.batch(Batches(guest, trainer.data, plan.device), when, 1, 1, *form)

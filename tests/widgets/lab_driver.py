@@ -5,6 +5,7 @@ import base64
 import io
 import json
 import os
+import re
 import secrets
 import shutil
 import subprocess
@@ -75,8 +76,10 @@ def serve(folder):
 
     def announced():
         assert server.poll() is None, f"JupyterLab stopped:\n{log.read_text()}"
-        record = folder / ".runtime" / f"jpserver-{server.pid}.json"
-        return "is running at" in log.read_text() and json.loads(record.read_text())["url"]
+        found = re.search(
+            r"is running at:.*?(http://127\.0\.0\.1:\d+/)", log.read_text(), re.DOTALL
+        )
+        return found and found[1]
 
     try:
         yield f"{wait_until(announced, 'JupyterLab to start')}lab?token={token}"

@@ -47,6 +47,7 @@ class Gallery(Chart):
     images: np.ndarray
     pictures: Sequence[Picture]
     chosen: int
+    across: int
 
 
 @dataclass

@@ -15,17 +15,13 @@ from dnnkit_widgets.drawing.stills import COLOURS, draw, height, plain, sheet
 __all__ = ["sheet"]  # Import it from here, and it knows the charts below.
 
 
-def _across(chart: Gallery) -> int:
-    return 16 if len(chart.pictures) == 16 else 6
-
-
-height.register(Gallery, lambda chart: 0.3 + 1.0 * math.ceil(len(chart.pictures) / _across(chart)))
+height.register(Gallery, lambda chart: 0.3 + 1.0 * math.ceil(len(chart.pictures) / chart.across))
 height.register(Diagram, lambda chart: height(_as_table(chart)))
 
 
 @draw.register
 def _gallery(chart: Gallery, axes: Axes) -> None:
-    across = _across(chart)
+    across = chart.across
     for place, (image, picture) in enumerate(zip(chart.images, chart.pictures, strict=True)):
         left, top = 1.1 * (place % across), 1.75 * (place // across)
         rgb = np.broadcast_to(image, (*image.shape[:2], 3))

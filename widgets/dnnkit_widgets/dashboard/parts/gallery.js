@@ -16,9 +16,8 @@ function paint(canvas, images, index) {
 }
 
 export class Gallery {
-  constructor({ onPick, across }) {
+  constructor({ onPick }) {
     this.element = arrowKeysPress(element("div.dk-gallery"));
-    this.element.style.setProperty("--dk-across", across);
     this.show = listIn(this.element, (index) => {
       const [canvas, guess, detail] = [element("canvas"), element("b"), element("span")];
       const tile = element("button", { onclick: () => onPick(+tile.value) }, canvas, guess, detail);
@@ -36,6 +35,7 @@ export class Gallery {
 
   update(spec) {
     this.spec = spec;
+    this.element.style.setProperty("--dk-across", spec.across);
     this.show(spec.pictures);
   }
 }

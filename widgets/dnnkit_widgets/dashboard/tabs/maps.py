@@ -110,8 +110,8 @@ def gradient_sizes(arrays: Arrays, name: str) -> Histogram:
     exponents = arrays.exponents(name)
     spoilt = exponents.not_finite
     zeros = 1 - (exponents.counts.sum() + spoilt) / math.prod(arrays.shape(name))
-    note = f"{spoilt:,} not finite" if spoilt else f"besides {zeros:.0%} zeros"
-    return sizes("Sizes of gradients", exponents, (-30, -1), note=note)
+    note = f"{spoilt:,} not finite" if spoilt else f"{zeros:.0%} are zero"
+    return sizes("Gradient sizes", exponents, (-30, -1), note=note)
 
 
 def thumbnails(images: np.ndarray) -> np.ndarray:

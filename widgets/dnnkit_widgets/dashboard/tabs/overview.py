@@ -2,8 +2,6 @@
 
 from typing import Any
 
-import numpy as np
-
 from dnnkit import nn
 from dnnkit.backend.units import format_shape
 from dnnkit.nn.activations import Activation
@@ -60,7 +58,7 @@ def inspection(scene: Scene, snapshot: Snapshot) -> Frame:
         ),
         "filters": weight and maps.weight_maps(weight, snapshot.weights, weight, image_shape),
         **races.contests(scene),
-        **predictions.gallery(scene, np.arange(min(16, len(scene.trainer.data.test)))),
+        **predictions.gallery(scene),
     }
 
 

@@ -35,31 +35,31 @@ def _picture(trainer: Trainer, index: int, guess: int, confidence: float) -> Pic
     return Picture(int(index), said, detail, tooltip, wrong=bool(guess != label))
 
 
-def gallery(scene: Scene, indices: np.ndarray) -> Frame:
-    trainer, images = scene.trainer, scene.trainer.data.test.images[indices]
+def gallery(scene: Scene) -> Frame:
+    """A row of test images. Long names of classes need more room, so then there are fewer."""
+    trainer, classifies = scene.trainer, scene.trainer._objective.classifies
+    across = 10 if classifies and max(map(len, trainer.data.classes)) > 3 else 16
+    images = trainer.data.test.images[: across if classifies else across // 2]
     _ = trainer.plan  # Inference takes up its algorithms, and so needs no races of its own.
-    if trainer._objective.classifies:
-        chances = probabilities(trainer, images)
-        answers = zip(indices, chances.argmax(axis=1), chances.max(axis=1), strict=True)
-        title, pictures = "Test images", [_picture(trainer, *answer) for answer in answers]
+    if classifies:
+        chances = enumerate(probabilities(trainer, images))
+        title = "Test images"
+        pictures = [_picture(trainer, index, p.argmax(), p.max()) for index, p in chances]
     else:
-        images, indices = images[:8], indices[:8]
         drawn = np.nan_to_num(trainer.predict(images)).reshape(images.shape).clip(0, 1)
-        images = np.stack([images, (255 * drawn).astype(np.uint8)], 1).reshape(
-            -1, *images.shape[1:]
-        )
-        title = "Test images and their reconstructions"
-        pictures = [Picture(int(i), text, "", "", False) for i in indices for text in ("in", "out")]
-    note = "click one to follow it through the network"
-    return {
-        "predictions": Gallery(title, maps.thumbnails(images), pictures, scene.image, note=note)
-    }
+        pairs = np.stack([images, (255 * drawn).astype(np.uint8)], axis=1)
+        title, images = "Test images and their reconstructions", np.concatenate(pairs)
+        pictures = [
+            Picture(i // 2, ("in", "out")[i % 2], "", "", False) for i in range(len(images))
+        ]
+    note, small = "click one to follow it through the network", maps.thumbnails(images)
+    return {"predictions": Gallery(title, small, pictures, scene.image, across, note=note)}
 
 
 def panel(scene: Scene, loop: Loop) -> Frame:
     trainer = scene.trainer
     if not trainer._objective.classifies:
-        return gallery(scene, np.arange(min(8, len(trainer.data.test)))) | _passage(scene)
+        return gallery(scene) | _passage(scene)
     _ = trainer.plan
     _revise(scene, loop)
     exam, test = scene.exam, trainer.data.test
@@ -88,6 +88,7 @@ def panel(scene: Scene, loop: Loop) -> Frame:
             maps.thumbnails(test.images[exam.indices[worst]]),
             [_picture(trainer, *answer) for answer in answers],
             scene.image,
+            across=6,
             note=f"the most confident of {len(wrong):,}",
         ),
         **_passage(scene),

@@ -20,8 +20,8 @@ const maps = (span, height) => card(new HeatMap({ height }), { span });
 const histogram = (span, height) => card(new Histogram({ height }), { span });
 const strip = (send) => layerStrip((layer) => send("look", { layer }));
 
-function gallery(send, span, across) {
-  return card(new Gallery({ across, onPick: (image) => send("look", { image }) }), { span });
+function gallery(send, span) {
+  return card(new Gallery({ onPick: (image) => send("look", { image }) }), { span });
 }
 
 function algorithms(send) {
@@ -60,7 +60,7 @@ const Overview = (send) =>
     gradient_histogram: histogram(4, 84),
     weight_histogram: histogram(4, 84),
     ...algorithms(send),
-    predictions: gallery(send, 12, 16),
+    predictions: gallery(send, 12),
   });
 
 function Network(send) {
@@ -73,7 +73,7 @@ function Network(send) {
     gradients: maps(4, 170),
     filters: maps(4, 170),
     ...algorithms(send),
-    predictions: gallery(send, 12, 16),
+    predictions: gallery(send, 12),
   });
 }
 
@@ -112,8 +112,8 @@ const Precision = (send) =>
 const Predictions = (send) =>
   board({
     confusion: maps(5, 330),
-    mistakes: gallery(send, 7, 6),
-    predictions: gallery(send, 12, 16),
+    mistakes: gallery(send, 7),
+    predictions: gallery(send, 12),
     pad: card(new Pad({ onDraw: (strokes) => send("draw", { strokes }) }), { span: 3 }),
     seen: maps(4, 200),
     verdict: card(new BarChart(), { span: 5 }),
