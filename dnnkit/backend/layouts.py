@@ -7,6 +7,7 @@
 The names serve any number of spatial axes, none included.
 """
 
+import functools
 from typing import TypeAlias
 
 import numpy as np
@@ -32,6 +33,7 @@ def best_layout(device: str, dtype: np.dtype) -> str:
     return "NHWC" if is_half(dtype) else "NCHW"
 
 
+@functools.cache
 def axis_order(layout: str, ndim: int) -> Shape:
     """The axes from the slowest to the fastest in memory: (0, 2, 3, 1) for NHWC."""
     if ndim < 2:

@@ -182,3 +182,20 @@ def test_an_exam_agrees_with_the_evaluation(digits, device):
 def test_a_bad_argument_is_named(digits, options):
     with pytest.raises(ValueError, match=next(iter(options))):
         trainer_for(digits).probe(**options)
+
+
+def test_small_probes_are_fresh_and_keep_their_own_arrays(device):
+    """On a GPU all but the first are replays of one graph."""
+    dk.seed(0)
+    model = nn.Sequential(
+        *(nn.Conv2d(1, 4, 5, 3), nn.BatchNorm2d(4), nn.ReLU(), nn.MaxPool2d(2), nn.Dropout(0.2)),
+        *(nn.Flatten(), nn.Linear(64, 10)),
+    )
+    trainer = dk.Trainer(model, dk.datasets.mnist_sample(), batch_size=16, device=device)
+    snapshots, outputs = [], []
+    for _ in range(4):
+        snapshots.append(trainer.probe())
+        outputs.append(snapshots[-1].activations["6"])
+        trainer.advance()
+    np.testing.assert_allclose([s.loss for s in snapshots], trainer.history.loss, rtol=1e-4)
+    assert all(map(np.array_equal, (s.activations["6"] for s in snapshots), outputs))

@@ -13,7 +13,7 @@ from dnnkit import backend, nn
 from dnnkit.backend import devices
 
 DIGITS = dk.datasets.mnist_sample()
-FEW = dk.datasets.from_arrays(DIGITS.train.images[::32], DIGITS.train.labels[::32])
+FEW = dk.datasets.from_arrays(DIGITS.train.images[:125], DIGITS.train.labels[:125])
 
 
 def make(device="cpu", model=dk.models.lenet, data=FEW, optimizer=None, **settings):
