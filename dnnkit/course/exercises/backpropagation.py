@@ -97,7 +97,7 @@ for sentence, wrong in {
         lambda x, w, dy: dy + (dy * (x @ w.T > 0)) @ w.T
     ),
 }.items():
-    residual_backward.mistake(sentence, of="dx")(wrong)
+    residual_backward.mistake(sentence, of="dx")(wrong)  # type: ignore[type-var]
 
 
 # ---- Finite differences. The steps are large, so that each formula gives its own answer.
