@@ -267,7 +267,8 @@ def dotted(*names: str) -> str:
 
 
 def is_built_in(kind: type) -> bool:
-    return kind.__module__.startswith("dnnkit.")
+    """Whether a class is the library's own. The faulty layers of the lessons are not."""
+    return kind.__module__.startswith(("dnnkit.nn.", "dnnkit.plan."))
 
 
 def _library_class(kind: type) -> type[Layer]:

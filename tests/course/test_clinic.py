@@ -44,3 +44,12 @@ def test_an_unknown_patient_or_suspect_is_refused():
         clinic.patient(8)
     with pytest.raises(ValueError, match=r"'flu' is not a suspect.*dead units"):
         clinic.verdict({1: "flu"})
+
+
+def test_a_plan_does_not_fuse_the_wrong_backward_away(device):
+    (number,) = (n for n, fault in clinic.answers().items() if fault == "wrong backward")
+    steps = clinic.patient(number, device=device).plan.steps
+    assert [step.direction for step in steps if step.algorithm == "your code"] == [
+        "forward",
+        "backward",
+    ]
