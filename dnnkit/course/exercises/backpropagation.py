@@ -79,7 +79,7 @@ def residual_backward(x: Array, w: Array, dy: Array) -> Array:
     return dy + (dy * (x @ w.T > 0)) @ w
 
 
-for sentence, wrong in {
+_WRONG_BLOCKS: dict[str, Callable[..., Array]] = {
     "You leave out the skip: x also goes straight into the sum.": lambda dx, dy: dx - dy,
     "You average the two branches' gradients; they add.": lambda dx: dx / 2,
     "You add 1 for the skip. That is its slope; the chain rule multiplies it by dy.": (
@@ -96,7 +96,8 @@ for sentence, wrong in {
     "You transpose W as forward does; going back, it is not transposed.": (
         lambda x, w, dy: dy + (dy * (x @ w.T > 0)) @ w.T
     ),
-}.items():
+}
+for sentence, wrong in _WRONG_BLOCKS.items():
     residual_backward.mistake(sentence, of="dx")(wrong)  # type: ignore[type-var]
 
 
