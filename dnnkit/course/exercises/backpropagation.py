@@ -98,7 +98,7 @@ _WRONG_BLOCKS: dict[str, Callable[..., Array]] = {
     ),
 }
 for sentence, wrong in _WRONG_BLOCKS.items():
-    residual_backward.mistake(sentence, of="dx")(wrong)  # type: ignore[type-var]
+    residual_backward.mistake(sentence, of="dx")(wrong)
 
 
 # ---- Finite differences. The steps are large, so that each formula gives its own answer.
