@@ -9,7 +9,6 @@ To record them all on your own GPU:
 import argparse
 import functools
 import json
-import os
 import statistics
 import time
 from collections import defaultdict
@@ -22,6 +21,7 @@ import numpy as np
 
 from dnnkit import backend, datasets, models, nn, optim
 from dnnkit.backend import Array, devices, layouts, random, timing, workspace
+from dnnkit.backend.files import File, read_recording, write_whole
 from dnnkit.ops.conv import BUILT_IN
 from dnnkit.training import Trainer
 from dnnkit.tuning import Setup
@@ -160,32 +160,26 @@ class Timings:
     training_steps: Seconds
     linear_layers: Seconds
 
-    def save(self, path: str | os.PathLike[str]) -> None:
+    def save(self, path: File) -> None:
         """Write JSON. Sizes and their seconds are pairs, because JSON's keys can only be text."""
         content: dict[str, Any] = {"format": _FORMAT, "version": _VERSION} | vars(self)
         for name in (experiment.__name__ for experiment in _EXPERIMENTS):
             content[name] = {way: list(each.items()) for way, each in content[name].items()}
         lines = (f"{json.dumps(key)}: {json.dumps(value)}" for key, value in content.items())
-        Path(path).write_text("{\n" + ",\n".join(lines) + "\n}\n", encoding="utf-8")
+        write_whole(path, ("{\n" + ",\n".join(lines) + "\n}\n").encode())
 
 
-def recorded(path: str | os.PathLike[str] | None = None) -> Timings:
+def recorded(path: File | None = None) -> Timings:
     """The timings that come with dnnkit, or those in a file that this module wrote."""
-    file = Path(SHIPPED if path is None else path)
-    try:
-        content = json.loads(file.read_bytes())
-        if content["format"] != _FORMAT:
-            raise ValueError(f"its format is {content['format']!r}")
-        if content["version"] <= _VERSION:
-            results = (
-                {way: {size: float(s) for size, s in pairs} for way, pairs in each.items()}
-                for each in (content[experiment.__name__] for experiment in _EXPERIMENTS)
-            )
-            return Timings(str(content["device_name"]), *results)
-    except (ValueError, KeyError, TypeError, AttributeError) as error:
-        reason = f"it has no {error}" if isinstance(error, KeyError) else error
-        raise ValueError(f"{file} is not a recording of timings: {reason}") from None
-    raise ValueError(f"{file} was recorded by a newer dnnkit; upgrade to read it")
+    return read_recording(SHIPPED if path is None else path, "timings", _VERSION, _from_json)
+
+
+def _from_json(content: dict[str, Any]) -> Timings:
+    results = (
+        {way: {size: float(s) for size, s in pairs} for way, pairs in each.items()}
+        for each in (content[experiment.__name__] for experiment in _EXPERIMENTS)
+    )
+    return Timings(str(content["device_name"]), *results)
 
 
 def _main() -> None:

@@ -4,17 +4,18 @@ recording.py makes the file.
 """
 
 import json
-import os
 from collections import Counter
 from collections.abc import Collection
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
+from dnnkit.backend.files import File, read_recording, write_whole
 from dnnkit.backend.tables import ShownAsTable, Table
 from dnnkit.backend.units import format_bytes
 from dnnkit.backend.workspace import checked_limit
 from dnnkit.ops.conv import DIRECTIONS
+from dnnkit.ops.conv.problem import check_direction
 from dnnkit.tuning.race import Entry, Race
 from dnnkit.tuning.roofline import Ceilings
 from dnnkit.tuning.setups import Setup
@@ -43,8 +44,7 @@ class Recording(ShownAsTable):
         **setup: Any,
     ) -> Race:
         """The race for `Setup(**setup)`, less the algorithms named or over the limit."""
-        if direction not in DIRECTIONS:
-            raise ValueError(f"direction must be one of {', '.join(DIRECTIONS)}, not {direction!r}")
+        check_direction(direction)
         if (wanted := Setup(**setup)) not in self.races:
             raise LookupError(
                 f"no race was recorded for {wanted}; the nearest is {self.nearest(wanted)}"
@@ -69,7 +69,7 @@ class Recording(ShownAsTable):
 
         return min(self.races, key=distance)
 
-    def save(self, path: str | os.PathLike[str]) -> None:
+    def save(self, path: File) -> None:
         """Write JSON with a line for each race, replacing the file only when it is whole."""
         head = {"format": _FORMAT, "version": _VERSION} | {
             name: value for name, value in vars(self).items() if name != "races"
@@ -82,9 +82,7 @@ class Recording(ShownAsTable):
         ]
         first, *lines = (json.dumps(x, default=asdict, ensure_ascii=False) for x in (head, *races))
         text = first.removesuffix("}") + ', "races": [\n' + ",\n".join(lines) + "\n]}\n"
-        draft = Path(f"{path}.tmp")
-        draft.write_text(text, encoding="utf-8")
-        draft.replace(path)
+        write_whole(path, text.encode())
 
     def _table(self) -> Table:
         rows = [
@@ -96,19 +94,9 @@ class Recording(ShownAsTable):
         return Table(title, ("convolution", *DIRECTIONS), rows, notes=[versions])
 
 
-def recorded(path: str | os.PathLike[str] | None = None) -> Recording:
+def recorded(path: File | None = None) -> Recording:
     """The races that come with dnnkit, or those in a file from `dnnkit record`."""
-    file = Path(SHIPPED if path is None else path)
-    try:
-        content = json.loads(file.read_bytes())
-        if content["format"] != _FORMAT:
-            raise ValueError(f"its format is {content['format']!r}")
-        if content["version"] <= _VERSION:
-            return _from_json(content)
-    except (ValueError, KeyError, TypeError, AttributeError) as error:
-        reason = f"it has no {error}" if isinstance(error, KeyError) else error
-        raise ValueError(f"{file} is not a recording of races: {reason}") from None
-    raise ValueError(f"{file} was recorded by a newer dnnkit; upgrade to read it")
+    return read_recording(SHIPPED if path is None else path, "races", _VERSION, _from_json)
 
 
 def _from_json(content: dict[str, Any]) -> Recording:
