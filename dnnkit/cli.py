@@ -13,12 +13,12 @@ from tqdm import tqdm
 
 from dnnkit import datasets
 from dnnkit.backend import devices
+from dnnkit.backend.files import check_destination
 from dnnkit.backend.units import format_bytes
 from dnnkit.course import assignments, lessons
 from dnnkit.datasets.standard import LOADERS, default_root
 from dnnkit.ops.conv import cudnn
 from dnnkit.training import Trainer
-from dnnkit.training.files import check_destination
 from dnnkit.training.recipes import RECIPES
 from dnnkit.tuning import cache, recording
 from dnnkit.version import __version__

@@ -6,7 +6,7 @@ import numpy as np
 
 from dnnkit import backend
 from dnnkit.backend import Array, Shape, random
-from dnnkit.nn.arguments import whole
+from dnnkit.backend.checks import whole
 
 
 @dataclass(frozen=True)

@@ -4,11 +4,11 @@ from typing import Any
 
 from dnnkit import backend, nn
 from dnnkit.backend import Shape
+from dnnkit.backend.files import File, write_whole
 from dnnkit.export.onnx_layers import Writer, translate
 from dnnkit.nn.arguments import per_axis
 from dnnkit.nn.graph import Node, flatten
 from dnnkit.nn.layer import is_built_in
-from dnnkit.training.files import File, write_whole
 from dnnkit.version import __version__
 
 OPSET = 18

@@ -4,7 +4,7 @@ import numpy as np
 
 from dnnkit import backend
 from dnnkit.backend import Array, Shape, random
-from dnnkit.nn.arguments import fraction
+from dnnkit.backend.checks import fraction
 from dnnkit.nn.layer import Layer
 from dnnkit.ops.loss import log_softmax
 

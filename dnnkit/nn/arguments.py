@@ -1,29 +1,16 @@
 """The arguments that layers share: read in all the forms that PyTorch allows, and printed."""
 
 import inspect
-import numbers
-import operator
 from collections.abc import Sequence
 from typing import Any, TypeAlias
 
 from dnnkit.backend import Shape
+from dnnkit.backend.checks import whole
 
 Size: TypeAlias = int | Sequence[int]
 Padding: TypeAlias = int | str | Sequence[int | Sequence[int]]
 
 _PER_AXIS = ("kernel_size", "stride", "padding", "dilation", "output_padding", "output_size")
-
-
-def whole(name: str, value: Any, least: int = 1) -> int:
-    if isinstance(value, bool) or not hasattr(value, "__index__") or value < least:
-        raise ValueError(f"{name} must be a whole number, at least {least}, not {value!r}")
-    return operator.index(value)
-
-
-def fraction(name: str, value: Any) -> float:
-    if not isinstance(value, numbers.Real) or not 0 <= float(value) <= 1:
-        raise ValueError(f"{name} must be a number from 0 to 1, not {value!r}")
-    return float(value)
 
 
 def per_axis(name: str, value: Any, ndim: int, least: int = 1) -> Shape:

@@ -6,7 +6,8 @@ import numpy as np
 
 from dnnkit import backend
 from dnnkit.backend import Array, Shape
-from dnnkit.nn.arguments import Size, fraction, per_axis, whole
+from dnnkit.backend.checks import fraction, whole
+from dnnkit.nn.arguments import Size, per_axis
 from dnnkit.nn.layer import Layer
 from dnnkit.nn.parameter import Buffer, Counter, Parameter, gradient_of
 from dnnkit.ops import batch_norm

@@ -11,12 +11,14 @@ import numpy as np
 
 from dnnkit import backend, tuning
 from dnnkit.backend import Array, Shape, workspace
+from dnnkit.backend.checks import whole
 from dnnkit.nn import init
-from dnnkit.nn.arguments import Padding, Size, axis_names, padding_pairs, per_axis, whole
+from dnnkit.nn.arguments import Padding, Size, axis_names, padding_pairs, per_axis
 from dnnkit.nn.layer import Layer
 from dnnkit.nn.parameter import Parameter
 from dnnkit.ops.channels import per_channel, sum_per_channel
 from dnnkit.ops.conv import DIRECTIONS, ConvProblem
+from dnnkit.ops.conv.problem import check_direction
 from dnnkit.ops.window import Window
 
 _MIRRORED = {
@@ -94,8 +96,7 @@ class Conv(Layer):
 
     def problem(self, input_shape: Shape, direction: str = "forward") -> ConvProblem:
         """The problem that one of this layer's passes poses."""
-        if direction not in DIRECTIONS:
-            raise ValueError(f"direction must be one of {', '.join(DIRECTIONS)}, not {direction!r}")
+        check_direction(direction)
         input_shape = per_axis("input_shape", tuple(input_shape), len(input_shape))
         self._shape_for(input_shape)
         return ConvProblem(

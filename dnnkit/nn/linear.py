@@ -6,9 +6,9 @@ import numpy as np
 
 from dnnkit import backend
 from dnnkit.backend import Array, Shape
+from dnnkit.backend.checks import whole
 from dnnkit.backend.dtypes import FLOAT16
 from dnnkit.nn import init
-from dnnkit.nn.arguments import whole
 from dnnkit.nn.layer import Layer
 from dnnkit.nn.parameter import Parameter
 

@@ -4,8 +4,9 @@ import numpy as np
 
 from dnnkit import backend
 from dnnkit.backend import Array
+from dnnkit.backend.checks import fraction
 from dnnkit.nn.activations import sigmoid
-from dnnkit.nn.arguments import describe, fraction
+from dnnkit.nn.arguments import describe
 from dnnkit.nn.layer import check_floats
 from dnnkit.ops.loss import log_softmax
 

@@ -3,7 +3,7 @@
 import math
 
 from dnnkit.backend import Array, Shape
-from dnnkit.nn.arguments import whole
+from dnnkit.backend.checks import whole
 from dnnkit.nn.layer import Layer
 
 

@@ -1,7 +1,6 @@
 """Optimisers. The rules are PyTorch's; update.cu has the same ones as a single kernel."""
 
 import math
-import numbers
 import weakref
 from dataclasses import dataclass, field
 from typing import Any
@@ -10,6 +9,7 @@ import numpy as np
 
 from dnnkit import backend
 from dnnkit.backend import Array
+from dnnkit.backend.checks import checked
 from dnnkit.nn import Buffer, Layer, Parameter
 
 
@@ -182,10 +182,3 @@ def trained(model: Layer) -> dict[str, Parameter]:
 def gradient_norm(parameters: dict[str, Parameter]) -> float:
     """The length of all the gradients, taken as one vector."""
     return math.sqrt(sum((p.grad * p.grad).sum() for p in parameters.values()))
-
-
-def checked(name: str, value: float, below: float = math.inf) -> float:
-    if not isinstance(value, numbers.Real) or not 0 <= value < below:
-        limit = f" and below {below}" if below < math.inf else ""
-        raise ValueError(f"{name} must be a number, at least 0{limit}, not {value!r}")
-    return float(value)

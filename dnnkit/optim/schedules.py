@@ -12,7 +12,7 @@ from typing import TypeAlias
 
 import numpy as np
 
-from dnnkit.optim.optimizers import checked
+from dnnkit.backend.checks import checked
 
 Schedule: TypeAlias = Callable[[float], float]
 

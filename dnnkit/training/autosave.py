@@ -6,8 +6,8 @@ import warnings
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from dnnkit.optim.optimizers import checked
-from dnnkit.training.files import File, check_destination
+from dnnkit.backend.checks import checked
+from dnnkit.backend.files import File, check_destination
 
 if TYPE_CHECKING:
     from dnnkit.training.trainer import Trainer

@@ -15,12 +15,13 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from dnnkit import optim
+from dnnkit.backend.checks import whole
+from dnnkit.backend.files import File
 from dnnkit.datasets import Augment
-from dnnkit.nn.arguments import whole
 from dnnkit.optim.scaling import LossScale
 from dnnkit.optim.update import RECORD
 from dnnkit.training import state
-from dnnkit.training.files import File, read_arrays, write_arrays
+from dnnkit.training.files import read_arrays, write_arrays
 from dnnkit.training.history import Event, History, Score
 from dnnkit.training.state import State
 from dnnkit.version import __version__

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from dnnkit.backend.files import File, write_whole
 from dnnkit.optim.update import RECORD
-from dnnkit.training.files import File, write_whole
 
 
 @dataclass(frozen=True)

@@ -8,8 +8,8 @@ from typing import Any
 
 from dnnkit import models, nn, optim
 from dnnkit.backend import devices, random
+from dnnkit.backend.checks import whole
 from dnnkit.datasets import Augment, Dataset
-from dnnkit.nn.arguments import whole
 from dnnkit.optim.schedules import Schedule
 from dnnkit.training.trainer import Trainer
 

@@ -10,11 +10,11 @@ import numpy as np
 
 from dnnkit import backend, nn, tuning
 from dnnkit.backend import Array, Shape
+from dnnkit.backend.checks import whole
 from dnnkit.backend.dtypes import FLOAT16, FLOAT32
 from dnnkit.backend.tables import ShownAsTable, Table
 from dnnkit.backend.units import format_shape
 from dnnkit.datasets import Split
-from dnnkit.nn.arguments import whole
 from dnnkit.nn.layer import dotted
 from dnnkit.optim.optimizers import trained
 from dnnkit.training import statistics

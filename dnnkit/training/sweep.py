@@ -24,8 +24,8 @@ from tqdm import tqdm
 
 from dnnkit import backend, nn
 from dnnkit.backend import devices, random
+from dnnkit.backend.checks import whole
 from dnnkit.datasets import Dataset
-from dnnkit.nn.arguments import whole
 from dnnkit.training.sweep_results import Sweep, Trial
 from dnnkit.training.trainer import Trainer
 

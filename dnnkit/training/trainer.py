@@ -12,17 +12,17 @@ from tqdm import tqdm
 
 from dnnkit import backend, nn, optim
 from dnnkit.backend import Array, blocks_for, devices, dtypes, workspace
+from dnnkit.backend.checks import checked, whole
+from dnnkit.backend.files import File
 from dnnkit.datasets import Augment, Dataset, Split, pixels
 from dnnkit.datasets.batches import Batches
-from dnnkit.nn.arguments import whole
 from dnnkit.optim.fused import LONGEST_BURST
-from dnnkit.optim.optimizers import checked, trained
+from dnnkit.optim.optimizers import trained
 from dnnkit.optim.scaling import LossScale
 from dnnkit.optim.schedules import Schedule
 from dnnkit.plan import Plan
 from dnnkit.training import checkpoint, evaluation, failures, state
 from dnnkit.training.autosave import Autosave
-from dnnkit.training.files import File
 from dnnkit.training.history import History, Score
 from dnnkit.training.objective import Objective
 from dnnkit.training.snapshot import Snapshot, example

@@ -1,8 +1,9 @@
 """A model's weights alone, under PyTorch's names, so that they travel in both directions."""
 
 from dnnkit import nn
+from dnnkit.backend.files import File
 from dnnkit.training import checkpoint
-from dnnkit.training.files import File, read_arrays, write_arrays
+from dnnkit.training.files import read_arrays, write_arrays
 
 
 def save_weights(model: nn.Layer, path: File) -> None:

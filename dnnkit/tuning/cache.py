@@ -8,7 +8,6 @@ import functools
 import hashlib
 import json
 import os
-import uuid
 import warnings
 from pathlib import Path
 
@@ -16,6 +15,7 @@ import numpy as np
 import platformdirs
 
 from dnnkit.backend import devices
+from dnnkit.backend.files import write_whole
 from dnnkit.ops.conv import ConvProblem, cudnn
 from dnnkit.tuning.race import Entry, Race
 from dnnkit.version import __version__
@@ -59,11 +59,10 @@ def load(problem: ConvProblem, rules: object) -> Race | None:
 def store(race: Race, rules: object) -> None:
     content = {"ranked": [dataclasses.asdict(e) for e in race.ranked], "rejected": race.rejected}
     path = _path(race.problem, rules)
-    draft = path.with_suffix(f".{uuid.uuid4().hex}.tmp")
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
-        draft.write_text(json.dumps([_checksum(content), content]), encoding="utf-8")
-        draft.replace(path)
+        write_whole(path, json.dumps([_checksum(content), content]).encode())
     except OSError as error:
-        message = f"races will not be remembered: cannot write to {path.parent} ({error.strerror})"
+        reason = error.strerror or "it is read-only"
+        message = f"races will not be remembered: cannot write to {path.parent} ({reason})"
         warnings.warn(f"{message}; set DNNKIT_CACHE to another folder", stacklevel=1)

@@ -7,7 +7,8 @@ from typing import TypeVar
 
 from dnnkit import backend
 from dnnkit.backend import Array
-from dnnkit.ops.conv import BUILT_IN, DIRECTIONS, Algorithm, ConvProblem
+from dnnkit.ops.conv import BUILT_IN, Algorithm, ConvProblem
+from dnnkit.ops.conv.problem import check_direction
 
 Function = TypeVar("Function", bound=Callable[..., Array])
 
@@ -116,5 +117,4 @@ def candidates(direction: str | None = None) -> tuple[Algorithm, ...]:
 def _check(operation: str, direction: str) -> None:
     if operation != "conv":
         raise ValueError(f'only "conv" has a choice of algorithms, not {operation!r}')
-    if direction not in DIRECTIONS:
-        raise ValueError(f"direction must be one of {', '.join(DIRECTIONS)}, not {direction!r}")
+    check_direction(direction)

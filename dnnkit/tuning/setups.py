@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from dnnkit.backend import dtypes, layouts
+from dnnkit.backend.checks import whole
 from dnnkit.ops.conv import ConvProblem
 from dnnkit.ops.window import Window
 
@@ -30,9 +31,7 @@ class Setup:
             value, least = getattr(self, name), int(name != "padding")
             if value is None and name in ("filters", "padding"):
                 continue
-            if isinstance(value, bool) or not hasattr(value, "__index__") or value < least:
-                raise ValueError(f"{name} must be a whole number, at least {least}, not {value!r}")
-            object.__setattr__(self, name, int(value))
+            object.__setattr__(self, name, whole(name, value, least))
         # One convolution has one spelling, so that it can be looked up.
         for name, usual in (("filters", self.channels), ("padding", self.kernel // 2)):
             if getattr(self, name) == usual:

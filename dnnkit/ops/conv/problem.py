@@ -101,6 +101,11 @@ class ConvProblem:
         )
 
 
+def check_direction(direction: str) -> None:
+    if direction not in DIRECTIONS:
+        raise ValueError(f"direction must be one of {', '.join(DIRECTIONS)}, not {direction!r}")
+
+
 def flipped_window(window: Window) -> Window:
     """The window with which backward-data is itself a convolution, at stride 1.
 
