@@ -143,11 +143,15 @@ def _rate_too_high(snapshot: "Snapshot") -> Iterator[Finding]:
     best, unlearnt = windows.min(initial=first), recent > 0.9 * first
     still_as_high = snapshot._trainer._rate(snapshot.step) >= 0.5 * rates[peak]
     too_high = 2 if len(loss) - peak > 3 * _WINDOW else 10  # a run may recover from a small leap
+    moves = np.where(np.isfinite(norms), rates * norms, 0)  # fresh weights have a length of a few
     if still_as_high and unlearnt and loss[peak] > too_high * first:
         evidence = f"The loss began at {first:.3g}, leapt to {loss[peak]:.3g} at step {peak + 1:,}"
         evidence += f", and is now about {recent:.3g}."
-    elif not math.isfinite(snapshot.loss) and (move := rates[-1] * norms[-1]) > 100:
+    elif not math.isfinite(snapshot.loss) and (move := moves[-1]) > 100:
         evidence = f"Rate times gradient was {move:.3g} in the last step, far more than any weight."
+    elif unlearnt and moves.max() > 2 and any(_dead_relus(snapshot)):
+        evidence = f"Rate times gradient reached {moves.max():.3g} at step {moves.argmax() + 1:,}"
+        evidence += ", enough to throw the weights so far that ReLUs die."
     elif recent > best + 0.4 * first and len(loss) >= 2 * _WINDOW:
         evidence = f"The loss had come down to {best:.3g}, and has gone back up to {recent:.3g}."
     if evidence:

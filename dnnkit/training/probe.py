@@ -137,7 +137,7 @@ class Probe:
             return replay().copy()
 
         trace = self._pass(trainer, *inputs)
-        small = len(inputs[0]) <= _MOST_CAPTURED
+        small = self.plan.input_shapes[0][0] <= _MOST_CAPTURED
         if small and trainer._objective.capturable and not self.plan.why_not_captured:
             trace = trace.copy()  # its inputs now belong to the graph
             replay = Recorder().capture(lambda: self._pass(trainer, *inputs))

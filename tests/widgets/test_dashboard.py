@@ -211,7 +211,8 @@ def test_interrupting_rerunning_and_failing(notebook):
     board = start(notebook, "epochs=1000, speed=30", "dk.models.mlp()")
     notebook.run("old = run")
     board = Dashboard(notebook.start_cell(2))
-    wait_until(lambda: notebook.value("(old.state, run.state)") == ("closed", "training"), "a rerun")
+    states = "(old.state, run.state)"
+    wait_until(lambda: notebook.value(states) == ("closed", "training"), "the cell to run again")
 
     notebook.command("kernelmenu:interrupt")  # while no cell runs
     board.expect_state("paused")
