@@ -4,7 +4,8 @@
     NHWC   channels last: a pixel's channels lie together, as tensor cores want them
     CHWN   batch last: every slice of an image is a long run of memory, as NumPy wants it
 
-The names serve any number of spatial axes, none included.
+The names serve any number of spatial axes, none included. Convolutions also use CNHW, a channel at
+a time, for scratch arrays of their own.
 """
 
 import functools

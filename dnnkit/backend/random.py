@@ -12,6 +12,7 @@ from contextvars import ContextVar
 
 import numpy as np
 
+from dnnkit.backend.checks import whole
 from dnnkit.backend.devices import Array, namespace
 from dnnkit.backend.kernels import Kernel, blocks_for
 from dnnkit.backend.layouts import Shape
@@ -68,8 +69,9 @@ _outside_training = Stream(int(initial_weights.integers(2**32)))
 def seed(n: int) -> None:
     """Fix the initial weights of layers made from now on, and dropout outside a trainer."""
     global _outside_training
+    n = whole("seed", n, least=0)
     initial_weights.bit_generator.state = np.random.PCG64(n).state
-    _outside_training = Stream(int(n))
+    _outside_training = Stream(n)
 
 
 @contextlib.contextmanager

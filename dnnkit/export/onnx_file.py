@@ -6,7 +6,7 @@ from dnnkit import backend, nn
 from dnnkit.backend import Shape
 from dnnkit.backend.files import File, write_whole
 from dnnkit.export.onnx_layers import Writer, translate
-from dnnkit.nn.arguments import per_axis
+from dnnkit.nn.arguments import shape_of
 from dnnkit.nn.graph import Node, flatten
 from dnnkit.nn.layer import is_built_in
 from dnnkit.version import __version__
@@ -24,7 +24,7 @@ def export_onnx(model: nn.Layer, path: File, *input_shapes: Shape) -> None:
         raise TypeError(f"export_onnx needs a model, such as trainer.model, not {model!r}")
     if not input_shapes or not all(isinstance(shape, tuple | list) for shape in input_shapes):
         raise TypeError("export_onnx needs the shape of each input, such as (1, 1, 28, 28)")
-    sizes = [per_axis("each size of an input", shape, len(shape)) for shape in input_shapes]
+    sizes = [shape_of("each size of an input", shape) for shape in input_shapes]
     with backend.lock:
         description = _describe(model, sizes)
     write_whole(path, description.SerializeToString())

@@ -1,7 +1,7 @@
 """The arguments that layers share: read in all the forms that PyTorch allows, and printed."""
 
 import inspect
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, TypeAlias
 
 from dnnkit.backend import Shape
@@ -16,6 +16,12 @@ _PER_AXIS = ("kernel_size", "stride", "padding", "dilation", "output_padding", "
 def per_axis(name: str, value: Any, ndim: int, least: int = 1) -> Shape:
     """3 → (3, 3)."""
     return tuple(whole(name, item, least) for item in _one_each(name, value, ndim))
+
+
+def shape_of(name: str, value: Any) -> Shape:
+    if not isinstance(value, Iterable):
+        raise TypeError(f"{name} must be a tuple of sizes, the batch's first, not {value!r}")
+    return tuple(whole(name, size) for size in value)
 
 
 def padding_pairs(padding: Padding, span: Shape, stride: Shape) -> tuple[tuple[int, int], ...]:

@@ -13,7 +13,7 @@ from dnnkit import backend, tuning
 from dnnkit.backend import Array, Shape, workspace
 from dnnkit.backend.checks import whole
 from dnnkit.nn import init
-from dnnkit.nn.arguments import Padding, Size, axis_names, padding_pairs, per_axis
+from dnnkit.nn.arguments import Padding, Size, axis_names, padding_pairs, per_axis, shape_of
 from dnnkit.nn.layer import Layer
 from dnnkit.nn.parameter import Parameter
 from dnnkit.ops.channels import per_channel, sum_per_channel
@@ -97,7 +97,7 @@ class Conv(Layer):
     def problem(self, input_shape: Shape, direction: str = "forward") -> ConvProblem:
         """The problem that one of this layer's passes poses."""
         check_direction(direction)
-        input_shape = per_axis("input_shape", tuple(input_shape), len(input_shape))
+        input_shape = shape_of("input_shape", input_shape)
         self._shape_for(input_shape)
         return ConvProblem(
             *self._geometry(input_shape, direction),

@@ -3,11 +3,13 @@
 from dnnkit.backend import Shape
 from dnnkit.backend.tables import Table
 from dnnkit.backend.units import format_bytes, format_shape
+from dnnkit.nn.arguments import shape_of
 from dnnkit.nn.graph import flatten
 from dnnkit.nn.layer import Layer
 
 
 def summarise(model: Layer, input_shapes: tuple[Shape, ...]) -> Table:
+    input_shapes = tuple(shape_of("each input shape", shape) for shape in input_shapes)
     graph = flatten(model, len(input_shapes))
     shapes = graph._shapes(*input_shapes)
     rows, totals = [], [0, 0, 0]

@@ -8,8 +8,11 @@ Steps come in bursts. `begin` hands over a burst's learning rates and `end` coll
 that in between a GPU never talks to the host. Here is the array code; fused.py has the kernels.
 """
 
+import contextlib
 import math
-from collections.abc import Sequence
+import signal
+import threading
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
@@ -54,17 +57,18 @@ class Update:
             self.halted = True
             return
 
-        if overflowed:
-            self._restore_statistics()
-        else:
-            factor = self.optimizer._clipping(norm) / scale
-            self.optimizer._apply(self.parameters, self.memory, rate, factor)
-            self._keep_statistics()
-        accuracy = math.nan if hits is None else float(hits.mean())
-        self.records.append((rate, loss, accuracy, norm, scale, overflowed))
-        self.loss_scale.after_step(overflowed)
-        self.scale.fill(self.loss_scale.value)
-        self.step += 1
+        with _uninterrupted():  # or only some of the weights would have taken the step
+            if overflowed:
+                self._restore_statistics()
+            else:
+                factor = self.optimizer._clipping(norm) / scale
+                self.optimizer._apply(self.parameters, self.memory, rate, factor)
+                self._keep_statistics()
+            accuracy = math.nan if hits is None else float(hits.mean())
+            self.records.append((rate, loss, accuracy, norm, scale, overflowed))
+            self.loss_scale.after_step(overflowed)
+            self.scale.fill(self.loss_scale.value)
+            self.step += 1
 
     def end(self) -> np.ndarray:
         """A row of `RECORD` for each step that was taken. An unfinished step leaves no trace."""
@@ -77,3 +81,23 @@ class Update:
     def _restore_statistics(self) -> None:
         for buffer, kept in zip(self.statistics, self.kept, strict=True):
             buffer.data = kept
+
+
+@contextlib.contextmanager
+def _uninterrupted() -> Iterator[None]:
+    """Ctrl-C waits for the end of this block. A second one does not, in case it never ends."""
+    handler, pressed = signal.getsignal(signal.SIGINT), []
+    if threading.current_thread() is not threading.main_thread() or not callable(handler):
+        yield  # no KeyboardInterrupt can arrive here
+        return
+
+    def postpone(*_: object) -> None:
+        pressed.append(signal.signal(signal.SIGINT, handler))
+
+    try:
+        signal.signal(signal.SIGINT, postpone)
+        yield
+    finally:
+        signal.signal(signal.SIGINT, handler)
+        if pressed:
+            handler(signal.SIGINT, None)

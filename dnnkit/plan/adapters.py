@@ -64,12 +64,13 @@ class Foreign(nn.Layer):
 
     @contextlib.contextmanager
     def _in_mode(self) -> Iterator[None]:
-        before = self.layer.training
+        before = [(layer, layer.training) for _, layer in self.layer.named_layers()]
         self.layer.train(self.training)
         try:
             yield
         finally:
-            self.layer.train(before)
+            for layer, training in before:
+                layer.training = training
 
     def _title(self) -> str:
         return self.layer._title()

@@ -2,7 +2,7 @@
 
 import contextlib
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, Self
 
 from dnnkit import backend, nn, tuning
@@ -10,7 +10,7 @@ from dnnkit.backend import Array, Shape, layouts
 from dnnkit.backend.capture import Recorder
 from dnnkit.backend.tables import ShownAsTable, Table
 from dnnkit.backend.units import format_bytes, format_shape
-from dnnkit.nn.arguments import per_axis
+from dnnkit.nn.arguments import shape_of
 from dnnkit.nn.batch_norm import BatchNorm
 from dnnkit.nn.conv import Conv
 from dnnkit.nn.layer import Form
@@ -70,7 +70,7 @@ class Plan(ShownAsTable):
         given: Any = input_shape
         several = isinstance(given, tuple | list) and given and isinstance(given[0], tuple | list)
         shapes = given if several else [given]
-        self.input_shapes = [per_axis("input_shape", shape, len(shape)) for shape in shapes]
+        self.input_shapes = [shape_of("input_shape", shape) for shape in shapes]
         self.model = model.to(device or model.device, precision or model.dtype)
         self.device, self.dtype = model.device, model.dtype
         self.training, self.deterministic = training, deterministic
@@ -258,7 +258,7 @@ class Plan(ShownAsTable):
                 problems += [(node, d, conv.problem(shape, d)) for d in needed if needed[d]]
         return problems
 
-    def _obstacles(self) -> Any:
+    def _obstacles(self) -> Iterator[str]:
         if self.device == "cpu":
             yield "CUDA graphs need a GPU"
         for node in self._graph._nodes:

@@ -7,7 +7,9 @@ from dnnkit import nn, optim
 from dnnkit.backend import Shape, devices
 from dnnkit.backend.units import format_bytes
 from dnnkit.datasets import Augment, Dataset
+from dnnkit.optim.optimizers import trained
 from dnnkit.plan import Plan
+from dnnkit.training.state import State
 
 if TYPE_CHECKING:
     from dnnkit.training.trainer import Trainer
@@ -15,8 +17,9 @@ if TYPE_CHECKING:
 _KINDS: dict[str, tuple[Any, str]] = {
     "model": (nn.Layer, "dk.models.lenet()"),
     "data": (Dataset, "dk.datasets.from_arrays(images, labels)"),
-    "optimizer": (optim.Optimizer | None, "dk.optim.SGD(lr=0.05)"),
+    "optimizer": (optim.Optimizer, "dk.optim.SGD(lr=0.05)"),
     "augment": (Augment | None, "dk.datasets.Augment(flip=True)"),
+    "saved": (State, "trainer.state()"),
 }
 
 
@@ -25,6 +28,11 @@ def check_kinds(**arguments: object) -> None:
         kind, example = _KINDS[name]
         if not isinstance(value, kind):
             raise TypeError(f"{name} must be something like {example}, not {type(value).__name__}")
+
+
+def check_trainable(model: nn.Layer) -> None:
+    if not trained(model):
+        raise ValueError("the model has nothing to train: no parameters, or only frozen ones")
 
 
 def output_shape(model: nn.Layer, data: Dataset) -> Shape:

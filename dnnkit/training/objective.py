@@ -34,10 +34,15 @@ class Objective:
         self.target, self.output = target, output
         self.capturable = is_built_in(type(self.loss))
 
-        if target == "images" and math.prod(output) != math.prod(image):
-            raise ValueError(f"the model's output {output} cannot reconstruct images of {image}")
-        if target != "images":
+        self.check(output, data)
+
+    def check(self, output: Shape, data: Dataset) -> None:
+        """Refuse a model whose output for one example cannot be held against the target."""
+        image = data.train.images.shape[1:]
+        if self.classifies:
             _check_labels(output, data)
+        elif math.prod(output) != math.prod(image):
+            raise ValueError(f"the model's output {output} cannot reconstruct images of {image}")
 
     @property
     def classifies(self) -> bool:

@@ -8,7 +8,6 @@ from typing import Any
 
 from dnnkit import models, nn, optim
 from dnnkit.backend import devices, random
-from dnnkit.backend.checks import whole
 from dnnkit.datasets import Augment, Dataset
 from dnnkit.optim.schedules import Schedule
 from dnnkit.training.trainer import Trainer
@@ -55,10 +54,11 @@ class Recipe:
             "precision": _half() if self.half_on_gpu and device == "cuda" else "float32",
             **settings,
         }
+        random.seed(seed)
+        trainer = Trainer(self.model(data), data, seed=seed, device=device, **chosen)
         if lr is not None:
-            chosen["optimizer"].lr = lr
-        random.seed(whole("seed", seed, 0))
-        return Trainer(self.model(data), data, seed=seed, device=device, **chosen)
+            trainer.optimizer.lr = lr
+        return trainer
 
 
 def _half() -> str:

@@ -1,6 +1,7 @@
 """One training step, from bytes in the data set to new weights; on a GPU, one CUDA graph."""
 
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -21,7 +22,7 @@ if TYPE_CHECKING:
     from dnnkit.training.trainer import Trainer
 
 
-def randomness(seed: int, step: int | Array) -> Any:
+def randomness(seed: int, step: int | Array) -> AbstractContextManager[None]:
     """A block within which dropout draws the masks of this step."""
     return random.stream(seed, step, 0)
 
@@ -31,7 +32,7 @@ class Stepper:
 
     def __init__(self, trainer: "Trainer", batches: Batches) -> None:
         self.model, self.objective, self.batches = trainer.model, trainer._objective, batches
-        self.batch_size, self.seed = trainer.batch_size, trainer.seed
+        self.data, self.batch_size, self.seed = trainer.data, trainer.batch_size, trainer.seed
         self.options: dict[str, Any] = {
             "deterministic": trainer.deterministic,
             "fuse": trainer.compile,
@@ -48,6 +49,7 @@ class Stepper:
         self.probes: dict[Any, Any] = {}  # probe.py keeps its copies of the model here
         self.sizes_run: set[int] = set()
         self.built_from = settings_of(trainer)  # only now, for the update may have moved arrays
+        # Kept alive, so that no other array can take an `id` that is in `built_from`.
         self.arrays = [state.data for state in self.model._collect(nn.Buffer).values()]
 
     def plan(self, size: int, training: bool) -> Plan:
@@ -55,6 +57,7 @@ class Stepper:
         if (size, training) not in self.plans:
             shape = (size, *self.batches.images.shape[1:])
             plan = Plan(self.model, shape, training=training, **self.options)
+            self.objective.check(plan.output_shape[1:], self.data)  # either may have been replaced
             if main := self.plans.get((self.batch_size, True)):
                 plan._like(main)
             plan.build()._graph.frugal = self.recorder is not None

@@ -17,7 +17,6 @@ from dnnkit.backend.files import File
 from dnnkit.datasets import Augment, Dataset, Split, pixels
 from dnnkit.datasets.batches import Batches
 from dnnkit.optim.fused import LONGEST_BURST
-from dnnkit.optim.optimizers import trained
 from dnnkit.optim.scaling import LossScale
 from dnnkit.optim.schedules import Schedule
 from dnnkit.plan import Plan
@@ -69,23 +68,35 @@ class Trainer:
         deterministic: bool = False,
         compile: bool = True,
     ) -> None:
-        failures.check_kinds(model=model, data=data, optimizer=optimizer, augment=augment)
+        optimizer = optim.SGD(lr=0.05, momentum=0.9) if optimizer is None else optimizer
+        failures.check_kinds(model=model, optimizer=optimizer, augment=augment)
         self.model, self.data, self.history = model, data, History()
-        self.optimizer = optimizer or optim.SGD(lr=0.05, momentum=0.9)
+        self.optimizer = optimizer
         self.schedule, self.augment = schedule, augment
         self.seed, self.deterministic, self.compile = whole("seed", seed, 0), deterministic, compile
         self._batch_size: int
-        self._stepper: Stepper | None = None
-        self._resident: dict[tuple[Split, str], Batches] = {}
         self._step_seconds, self._autosave = math.inf, Autosave()
 
         model.to(devices.resolve(device), precision)
         self.loss_scale = loss_scale
         self.batch_size = batch_size
         self._objective = Objective(loss, target, failures.output_shape(model, data), data)
+        failures.check_trainable(model)
         self._check_settings()
 
     # ---- Settings
+
+    @property
+    def data(self) -> Dataset:
+        return self._data
+
+    @data.setter
+    def data(self, value: Dataset) -> None:
+        failures.check_kinds(data=value)
+        with backend.lock:  # the compiled step and the batches on the device are of the old data
+            self._data = value
+            self._stepper: Stepper | None = None
+            self._resident: dict[tuple[Split, str], Batches] = {}
 
     @property
     def device(self) -> str:
@@ -184,6 +195,7 @@ class Trainer:
     def _burst(self, most: int, seconds: float) -> int:
         """Steps of one batch size within one epoch, between which the host has nothing to say."""
         with self._working() as stepper:
+            failures.check_trainable(self.model)
             first, (epoch, place) = self.step, divmod(self.step, self.steps_per_epoch)
             left = len(self.data.train) - place * self.batch_size
             size = min(left, self.batch_size)
@@ -232,6 +244,8 @@ class Trainer:
     def predict(self, images: Array) -> np.ndarray:
         """The model's outputs for raw images, scaled as in training. `argmax(1)` gives classes."""
         batch = pixels.as_batch(backend.to_numpy(images), self.data.train.images.shape[1:])
+        if not len(batch):
+            raise ValueError("predict needs at least one image")
         with self._working() as stepper:
             split = Split(batch, np.zeros(len(batch), np.int64))
             outputs = evaluation.outputs_for(stepper, Batches(split, self.data, self.device))
@@ -268,6 +282,7 @@ class Trainer:
 
     def load_state(self, saved: State, *, settings: bool = True) -> None:
         """Return to a state. `settings=False` keeps the present rate, precision and so on."""
+        failures.check_kinds(saved=saved)
         with backend.lock:
             state.load(self, saved, settings)
 
@@ -286,6 +301,16 @@ class Trainer:
     def autosave(self, path: File | None, *, seconds: float = 30) -> None:
         """Save this often while training, and at the end of each `fit`. None switches it off."""
         self._autosave.start(path, seconds)
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A copy compiles afresh and has no autosave, but keeps what the optimiser remembers."""
+        fresh = {"_stepper": None, "_resident": {}, "_autosave": Autosave()}
+        return vars(self) | fresh | {"memory": self.optimizer._memory(self.model)}
+
+    def __setstate__(self, attributes: dict[str, Any]) -> None:
+        memory = attributes.pop("memory")
+        vars(self).update(attributes)
+        vars(self.optimizer._memory(self.model)).update(vars(memory))
 
     # ---- Memory
 
@@ -311,8 +336,7 @@ class Trainer:
         failures.check_kinds(optimizer=self.optimizer, augment=self.augment)
         if self.schedule is not None and not callable(self.schedule):
             raise TypeError(f"schedule must be a function of the epoch, not {self.schedule!r}")
-        if not trained(self.model):
-            raise ValueError("the model has nothing to train: no parameters, or only frozen ones")
+        whole("seed", self.seed, 0)
         (self.augment or Augment())._check(self.data.train.images.shape[2:])
         failures.check_last_batch(self)
 
