@@ -294,13 +294,14 @@ def memory_in_use(device):
 @pytest.mark.slow
 def test_memory_is_flat_over_many_steps_and_many_trainers(device):
     def brief_run():
-        trainer = make(device, with_norm, batch_size=128 if device == "cuda" else 4)
-        trainer.fit(progress=False)
+        trainer = make(device, with_norm, DIGITS, batch_size=7)
+        trainer.fit(steps=5, progress=False)
         return trainer
 
     tracemalloc.start()
     try:
         trainer = brief_run()
+        trainer.fit(progress=False)  # so that the last batch and the test have their plans
         host, gpu = memory_in_use(device)
         trainer.fit(steps=50_000, progress=False)
         host_now, gpu_now = memory_in_use(device)
