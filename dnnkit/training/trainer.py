@@ -304,7 +304,7 @@ class Trainer:
 
     def __getstate__(self) -> dict[str, Any]:
         """A copy compiles afresh and has no autosave, but keeps what the optimiser remembers."""
-        fresh = {"_stepper": None, "_resident": {}, "_autosave": Autosave()}
+        fresh: dict[str, Any] = {"_stepper": None, "_resident": {}, "_autosave": Autosave()}
         return vars(self) | fresh | {"memory": self.optimizer._memory(self.model)}
 
     def __setstate__(self, attributes: dict[str, Any]) -> None:
