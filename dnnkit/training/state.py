@@ -65,6 +65,12 @@ def capture(trainer: "Trainer") -> State:
 
 
 def load(trainer: "Trainer", state: State, settings: bool) -> None:
+    if (
+        not settings
+        and state.step
+        and (size := state._settings["batch_size"]) != trainer.batch_size
+    ):
+        raise ValueError(f"the state's steps are of batch_size={size}, not {trainer.batch_size}")
     trainer.model.load_state_dict(state._weights)  # if it does not fit, nothing has changed yet
     if settings:
         trainer.history = History()  # the batch size can change only at step 0

@@ -110,9 +110,22 @@ class Trainer:
     @precision.setter
     def precision(self, value: Any) -> None:
         with backend.lock:
-            if dtypes.resolve(value) != self.model.dtype:
-                self.model.to(dtype=value)
-                self.loss_scale = self._scale_setting
+            self.model.to(dtype=dtypes.resolve(value))
+            self._follow_precision()
+
+    def _follow_precision(self) -> None:
+        """A new precision, whether set here or on the model, starts the loss scale afresh."""
+        if self._scaled_for != self.precision:
+            self.loss_scale = self._scale_setting
+
+    @property
+    def lr(self) -> float:
+        """The optimiser's learning rate, before the schedule multiplies it."""
+        return self.optimizer.lr
+
+    @lr.setter
+    def lr(self, value: float) -> None:
+        self.optimizer.lr = value
 
     @property
     def loss_scale(self) -> float:
@@ -123,7 +136,7 @@ class Trainer:
     def loss_scale(self, setting: float | str) -> None:
         with backend.lock:
             self._scale = LossScale.of(setting, self.precision == "float16")
-            self._scale_setting = setting
+            self._scale_setting, self._scaled_for = setting, self.precision
 
     @property
     def batch_size(self) -> int:
@@ -348,6 +361,7 @@ class Trainer:
             try:
                 if self._stepper is None or self._stepper.built_from != settings_of(self):
                     self._check_settings()
+                    self._follow_precision()
                     self._stepper, self._step_seconds = None, math.inf
                     self._stepper = Stepper(self, batches)
                 yield self._stepper

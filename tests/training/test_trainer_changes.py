@@ -118,3 +118,19 @@ def test_a_slip_in_mid_run_is_named(slip, message):
     with pytest.raises((TypeError, ValueError), match=message):
         go_on()
     assert trainer.step == 1
+
+
+def test_the_rate_and_the_precision_can_be_set_in_either_place():
+    trainer = dk.Trainer(dk.models.mlp(), dk.datasets.mnist_sample(), device="cpu")
+    trainer.lr = 0.01
+    trainer.model.to(dtype="float16")
+    history = trainer.fit(steps=1, progress=False)
+    assert (history.lr[0], history.loss_scale[0]) == (0.01, 2**16)
+
+
+def test_a_state_of_another_batch_size_needs_its_settings():
+    data = dk.datasets.mnist_sample()
+    a, b = (dk.Trainer(dk.models.mlp(), data, batch_size=n, device="cpu") for n in (8, 16))
+    a.advance()
+    with pytest.raises(ValueError, match="of batch_size=8, not 16"):
+        b.load_state(a.state(), settings=False)

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 import dnnkit as dk
 from dnnkit.backend import devices, workspace
 from dnnkit.ops.conv import DIRECTIONS
+from dnnkit.ops.conv.problem import check_direction
 from dnnkit.tuning import Race, Recording, Setup
 from dnnkit.tuning.archive import narrowed
 from dnnkit.tuning.registry import candidates
@@ -46,8 +47,7 @@ def race(
         axes: what the map of winners goes across and up, such as ("channels", "kernel").
         setup: `batch`, `channels`, `size`, `kernel`, `stride`, `dtype`, `filters` and `padding`.
     """
-    if direction not in DIRECTIONS:
-        raise ValueError(f"direction must be one of {', '.join(DIRECTIONS)}, not {direction!r}")
+    check_direction(direction)
     if unknown := sorted(setup.keys() - vars(Setup()).keys()):
         raise TypeError(f"race has no {unknown[0]!r}; a problem has {', '.join(vars(Setup()))}")
     if axes is not None:
