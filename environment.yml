@@ -21,6 +21,7 @@ dependencies:
   - pygments>=2.15
   - requests>=2.28
   - safetensors>=0.4
+  - threadpoolctl>=3.5
   - tqdm>=4.66
   - pip
   - pip:

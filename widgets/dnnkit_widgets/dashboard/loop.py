@@ -1,5 +1,6 @@
 """The thread that trains. Everything that touches its trainer queues here, between two steps."""
 
+import contextlib
 import math
 import queue
 import statistics
@@ -11,6 +12,7 @@ from concurrent.futures import Future
 from typing import Any, Literal
 
 from dnnkit.training import Timeline, Trainer
+from dnnkit_widgets.dashboard import cores
 
 State = Literal["training", "paused", "finished", "failed"]
 
@@ -127,10 +129,11 @@ class Loop:
         while self._has_work():
             try:
                 commanded = self._obey()
-                if self.state == "training" and not commanded:
-                    self._train()
-                if self.watcher:
-                    self.watcher(commanded)
+                with cores.one_spared(self.trainer) if self.watcher else contextlib.nullcontext():
+                    if self.state == "training" and not commanded:
+                        self._train()
+                    if self.watcher:
+                        self.watcher(commanded)
             except Exception as error:  # Nobody must be left waiting for a run that has died.
                 self.state, self.error, self.watcher = "failed", error, None
                 self._settle()
