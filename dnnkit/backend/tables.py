@@ -3,6 +3,8 @@
 import html
 from collections.abc import Iterable, Sequence
 
+_STYLES = {"left": "text-align: left", "right": "text-align: right; white-space: nowrap"}
+
 
 class Table:
     """Rows of cells under a header. Columns of numbers, named in `right`, are aligned right."""
@@ -34,7 +36,7 @@ class Table:
     def _repr_html_(self) -> str:
         def line(tag: str, row: Sequence[str]) -> str:
             cells = (
-                f'<{tag} style="text-align: {side}">{html.escape(cell)}</{tag}>'
+                f'<{tag} style="{_STYLES[side]}">{html.escape(cell)}</{tag}>'
                 for cell, side in zip(row, self._sides, strict=True)
             )
             return f"<tr>{''.join(cells)}</tr>"

@@ -205,7 +205,7 @@ def _stamping(example: WorkedExample) -> dict[str, Any]:
         Matrix("kernel", weights[:, None], ["orange"]),
         Matrix("input, as a row", example.y.reshape(1, -1), ["green"], sign="×", marks=pixel),
         Matrix(
-            "their times table: a column for each stamp",
+            "a stamp in each column",
             example.columns,
             ["blue"],
             below=True,
