@@ -12,7 +12,6 @@ import warnings
 from pathlib import Path
 
 import numpy as np
-import platformdirs
 
 from dnnkit.backend import devices
 from dnnkit.backend.files import write_whole
@@ -22,6 +21,8 @@ from dnnkit.version import __version__
 
 
 def folder() -> Path:
+    import platformdirs  # not before it is needed, to keep `import dnnkit` quick
+
     return Path(os.environ.get("DNNKIT_CACHE") or platformdirs.user_cache_dir("dnnkit"), "find")
 
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from dnnkit import backend
-from dnnkit.backend import devices, random
+from dnnkit.backend import devices, random, threads
 from dnnkit.backend.capture import Recorder
 from dnnkit.backend.dtypes import FLOATS
 
@@ -70,3 +70,14 @@ def test_a_graph_keeps_its_memory_to_itself_and_then_gives_it_back():
     assert not any(array.any() for array in bystanders)
     del replay, bystanders
     assert pool.used_bytes() <= before
+
+
+def test_work_is_shared_out_once_each_and_errors_come_back(monkeypatch):
+    before, visits = threads.allowed(), np.zeros(7, int)
+    with monkeypatch.context() as patch:
+        patch.setattr(threads, "allowed", lambda: 3)
+        threads.share_out(lambda part: np.add(visits[part], 1, out=visits[part]), 7)
+        with pytest.raises(ZeroDivisionError):
+            threads.share_out(lambda part: 1 / (7 - part.stop), 7)
+    assert visits.tolist() == [1] * 7
+    assert threads.allowed() == before

@@ -2,6 +2,7 @@
 
 import contextlib
 import math
+import os
 import queue
 import statistics
 import threading
@@ -11,8 +12,8 @@ from collections.abc import Callable
 from concurrent.futures import Future
 from typing import Any, Literal
 
+from dnnkit.backend import threads
 from dnnkit.training import Timeline, Trainer
-from dnnkit_widgets.dashboard import cores
 
 State = Literal["training", "paused", "finished", "failed"]
 
@@ -129,7 +130,7 @@ class Loop:
         while self._has_work():
             try:
                 commanded = self._obey()
-                with cores.one_spared(self.trainer) if self.watcher else contextlib.nullcontext():
+                with self._sparing_a_core():
                     if self.state == "training" and not commanded:
                         self._train()
                     if self.watcher:
@@ -137,6 +138,16 @@ class Loop:
             except Exception as error:  # Nobody must be left waiting for a run that has died.
                 self.state, self.error, self.watcher = "failed", error, None
                 self._settle()
+
+    def _sparing_a_core(self) -> Any:
+        """Split work waits for its slowest thread, which is the one whose core the browser took.
+
+        A deterministic run keeps all its threads: another number of them may round differently.
+        """
+        watched = self.watcher and self.state == "training"
+        if watched and self.trainer.device == "cpu" and not self.trainer.deterministic:
+            return threads.at_most((os.cpu_count() or 1) - 1)
+        return contextlib.nullcontext()
 
     def _has_work(self) -> bool:
         with self._starting:
