@@ -11,7 +11,7 @@ import numpy as np
 from tqdm import tqdm
 
 from dnnkit import backend, nn, optim
-from dnnkit.backend import Array, blocks_for, devices, dtypes, workspace
+from dnnkit.backend import Array, blocks_for, devices, dtypes, threads, workspace
 from dnnkit.backend.checks import checked, whole
 from dnnkit.backend.files import File
 from dnnkit.datasets import Augment, Dataset, Split, pixels
@@ -46,7 +46,7 @@ class Trainer:
         precision: the format of activations. With a half format, weights stay in float32.
         loss_scale: a number, "dynamic", or "auto": dynamic for float16, and otherwise 1.
         seed: fixes shuffling, augmentation and dropout. `dk.seed` fixes the initial weights.
-        deterministic: choose algorithms by rule and not by the clock, so that runs repeat exactly.
+        deterministic: choose algorithms by rule, and use one CPU thread, so runs repeat exactly.
         compile: False runs the plain layers one by one, in the model's own layout.
     """
 
@@ -356,7 +356,9 @@ class Trainer:
     @contextlib.contextmanager
     def _working(self) -> Iterator[Stepper]:
         """The lock, a stepper for the present settings, and a clear word if memory runs out."""
-        with backend.lock:
+        # BLAS rounds differently with each number of threads, so a deterministic run has one.
+        alone = self.deterministic and self.device == "cpu"
+        with threads.at_most(1) if alone else backend.lock:
             batches = self._batches(self.data.train)
             try:
                 if self._stepper is None or self._stepper.built_from != settings_of(self):

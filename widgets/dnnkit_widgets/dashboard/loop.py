@@ -140,12 +140,8 @@ class Loop:
                 self._settle()
 
     def _sparing_a_core(self) -> Any:
-        """Split work waits for its slowest thread, which is the one whose core the browser took.
-
-        A deterministic run keeps all its threads: another number of them may round differently.
-        """
-        watched = self.watcher and self.state == "training"
-        if watched and self.trainer.device == "cpu" and not self.trainer.deterministic:
+        """Split work waits for its slowest thread, the one whose core the browser took."""
+        if self.watcher and self.state == "training" and self.trainer.device == "cpu":
             return threads.at_most((os.cpu_count() or 1) - 1)
         return contextlib.nullcontext()
 
