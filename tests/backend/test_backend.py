@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from threadpoolctl import threadpool_info
 
 from dnnkit import backend
 from dnnkit.backend import devices, random, threads
@@ -72,12 +73,11 @@ def test_a_graph_keeps_its_memory_to_itself_and_then_gives_it_back():
     assert pool.used_bytes() <= before
 
 
-def test_work_is_shared_out_once_each_and_errors_come_back(monkeypatch):
-    before, visits = threads.allowed(), np.zeros(7, int)
-    with monkeypatch.context() as patch:
-        patch.setattr(threads, "allowed", lambda: 3)
-        threads.share_out(lambda part: np.add(visits[part], 1, out=visits[part]), 7)
-        with pytest.raises(ZeroDivisionError):
-            threads.share_out(lambda part: 1 / (7 - part.stop), 7)
-    assert visits.tolist() == [1] * 7
-    assert threads.allowed() == before
+def test_threads_are_limited_but_never_added_and_then_restored():
+    def counts():
+        return [each["num_threads"] for each in threadpool_info() if each["user_api"] == "blas"]
+
+    before = counts()
+    with threads.at_most(0), threads.at_most(64):
+        assert min(counts(), default=1) == 1
+    assert counts() == before

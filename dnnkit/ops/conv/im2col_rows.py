@@ -6,13 +6,11 @@ So a pixel is copied S times instead of R · S, and each product is small enough
 cache. That pays on a CPU when channels are few. (Cho and Brand, 2017.)
 """
 
-import math
-
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
 from dnnkit import backend
-from dnnkit.backend import threads, workspace
+from dnnkit.backend import workspace
 from dnnkit.backend.workspace import Scratch
 from dnnkit.ops.conv.algorithm import Algorithm
 from dnnkit.ops.conv.problem import ConvProblem
@@ -33,15 +31,15 @@ class Im2colRows(Algorithm):
         return None
 
     def settings(self, problem: ConvProblem) -> list[int]:
-        return [0, 1] if math.prod(problem.weight_shape) <= 2**13 else [0]
+        return [0, 1]
 
     def scratch(self, problem: ConvProblem, setting: int) -> list[Scratch]:
-        (n, c, height, _), (_, k, p, q) = problem.padded_shape, problem.output_shape
+        (n, c, height, _), (_, k, _, q) = problem.padded_shape, problem.output_shape
         r, s = problem.kernel_size
         third = {
             "forward": (0,),
             "backward_data": (height + r - 1, k, q, n),  # dy, spread out and padded
-            "backward_weights": (p, q if setting else 1, k, r * c * s),  # shares of dw
+            "backward_weights": (q if setting else 1, k, r * c * s),  # one row's shares of dw
         }[problem.direction]
         return [
             Scratch(problem.padded_shape, problem.dtype, "CHWN"),
@@ -55,7 +53,7 @@ class Im2colRows(Algorithm):
         padded, strips, _ = workspace.borrow("cpu", self.scratch(problem, setting))
         columns = _unfold(problem, x, padded, strips)
         filters = w.transpose(0, 2, 1, 3).reshape(len(w), -1)  # (K, R · C · S)
-        _multiply(filters, _split(columns, setting), _split(_by_row(y), setting))
+        backend.matmul(filters, _split(columns, setting), _split(_by_row(y), setting))
 
     def backward_data(
         self, problem: ConvProblem, setting: int, dy: np.ndarray, w: np.ndarray, dx: np.ndarray
@@ -66,7 +64,7 @@ class Im2colRows(Algorithm):
         backend.clear(rows)[r - 1 :: down][: dy.shape[2]] = _by_row(dy)
         filters = w[:, :, ::-1].transpose(1, 3, 2, 0).reshape(c * s, r * k)
         gradients = _stacked(rows, r, 1, len(strips))
-        _multiply(filters, _split(gradients, setting), _split(strips, setting))
+        backend.matmul(filters, _split(gradients, setting), _split(strips, setting))
         backend.clear(padded)
         for tap in range(s):
             _by_row(padded)[:, :, tap::across][:, :, : dy.shape[3]] += strips[:, tap::s]
@@ -77,14 +75,10 @@ class Im2colRows(Algorithm):
     ) -> None:
         padded, strips, shares = workspace.borrow("cpu", self.scratch(problem, setting))
         columns, (k, c, r, s) = _unfold(problem, x, padded, strips), dw.shape
-        _multiply(_split(_by_row(dy), setting), _split(columns, setting).swapaxes(2, 3), shares)
-        dw[...] = shares.sum(axis=(0, 1)).reshape(k, r, c, s).transpose(0, 2, 1, 3)
-
-
-def _multiply(a: np.ndarray, b: np.ndarray, out: np.ndarray) -> None:
-    """The products of each row, with the rows shared out among the cores."""
-    a = np.broadcast_to(a, (*b.shape[:2], *a.shape[-2:]))
-    threads.share_out(lambda rows: backend.matmul(a[rows], b[rows], out[rows]), len(out))
+        dw.fill(0)
+        for a, b in zip(_split(_by_row(dy), setting), _split(columns, setting), strict=True):
+            backend.matmul(a, b.swapaxes(1, 2), shares)
+            dw += shares.sum(axis=0).reshape(k, r, c, s).transpose(0, 2, 1, 3)
 
 
 def _by_row(images: np.ndarray) -> np.ndarray:
