@@ -64,6 +64,7 @@ def test_the_autoencoder_draws_pixels_from_a_code():
 
 
 @pytest.mark.parametrize("name", ["alexnet", "resnet18", "resnet34", "resnet50"])
+@pytest.mark.slow
 def test_names_and_logits_are_torchvisions(name):
     torchvision = pytest.importorskip("torchvision")
     reference = getattr(torchvision.models, name)().double().eval()
@@ -76,6 +77,7 @@ def test_names_and_logits_are_torchvisions(name):
 
 
 @pytest.mark.parametrize("name", ["resnet101", "resnet152"])
+@pytest.mark.slow
 def test_the_deepest_have_torchvisions_names_and_shapes(name):
     torchvision = pytest.importorskip("torchvision")
     ours, theirs = (getattr(zoo, name)().state_dict() for zoo in (dk.models, torchvision.models))
