@@ -142,6 +142,15 @@ class Lab:
         self.command("docmanager:open", path=self.name, kernel={"name": "python3"})
         self._wait_for_kernel()
 
+    def start_afresh(self):
+        """After a kernel's restart, JupyterLab complains of its widgets at some later moment.
+
+        A new notebook in a reloaded page cannot be blamed for that.
+        """
+        self.open()
+        self.reload()
+        self.errors.clear()
+
     def start(self, code):
         """Add a cell and start it. Returns the cell, as a locator."""
         index = self.page.evaluate(

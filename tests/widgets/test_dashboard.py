@@ -83,6 +83,7 @@ def test_the_first_lesson(lab):
     lab.reload()  # With its kernel gone, the notebook shows the picture, and no complaint.
     expect(cell.locator("img.dk-saved")).to_be_visible()
     assert "widget" not in cell.locator(".jp-OutputArea").inner_text().lower()
+    lab.start_afresh()
 
 
 def test_every_tab_shows_the_librarys_numbers(notebook):

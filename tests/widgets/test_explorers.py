@@ -275,3 +275,5 @@ def test_the_layouts_show_numpys_order_and_a_saved_notebook_shows_the_last_pictu
     expect(cell.locator("img")).to_be_visible()
     expect(cell.get_by_text("model not found")).to_be_hidden()
     notebook.errors[:] = [e for e in notebook.errors if "widget model not found" not in e]
+    assert notebook.errors == []
+    notebook.start_afresh()
