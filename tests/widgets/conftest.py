@@ -17,12 +17,16 @@ def lab(tmp_path_factory):
 
 
 @pytest.fixture
-def notebook(lab):
+def notebook(lab, request):
     """The lab with an empty notebook. The test fails if the browser's console shows an error."""
     if lab.name and lab.name.endswith("scratch.ipynb"):
         lab.clear()
     else:
         lab.open()
     lab.errors.clear()
+    failures = request.session.testsfailed
     yield lab
-    assert lab.errors == []
+    errors = list(lab.errors)
+    if request.session.testsfailed > failures:  # What it left behind must not fail the next test.
+        lab.start_afresh()
+    assert errors == []

@@ -105,23 +105,33 @@ class Lab:
     """One page of JupyterLab, showing one notebook. `errors` collects the console's errors."""
 
     def __init__(self, page, address, folder):
-        self.page, self.folder = page, folder
+        self.page, self.address, self.folder = page, address, folder
         self.name = None
         self.errors = []
         page.set_default_timeout(1000 * PATIENCE)
-        page.goto(address)
-        self._wait_for_app()
-        page.evaluate("window.jupyterapp.shell.collapseLeft()")
+        self._load()
         page.on("pageerror", lambda error: self.errors.append(error.stack or error.message))
         page.on("console", lambda line: line.type == "error" and self.errors.append(line.text))
 
-    def _wait_for_app(self):
+    def _load(self):
+        """Load the page, empty. A workspace that was used before would reopen its notebooks."""
+        self.page.goto(self.address.replace("/lab?", f"/lab/workspaces/{secrets.token_hex(4)}?"))
         self.page.wait_for_function("window.jupyterapp !== undefined")
         self.page.evaluate("window.jupyterapp.restored.then(() => null)")
         expect(self.page.locator("#jupyterlab-splash")).to_have_count(0)
+        self.page.evaluate("window.jupyterapp.shell.collapseLeft()")
 
-    def _wait_for_kernel(self):
+    def _show(self):
+        """Show the notebook, on the kernel that it has or on a new one."""
+        self.command("docmanager:open", path=self.name, kernel={"name": "python3"})
         self.page.wait_for_function(f"{KERNEL}?.connectionStatus === 'connected'")
+        expect(self.page.locator(".jp-Notebook")).to_have_count(1)
+
+    def _close(self):
+        if self.name:
+            self.page.evaluate(f"{PANEL}.sessionContext.shutdown()")
+            self.page.evaluate(f"{PANEL}.dispose()")
+            self.name = None
 
     def command(self, name, **arguments):
         """Carry out one of JupyterLab's commands, such as "kernelmenu:interrupt"."""
@@ -130,25 +140,22 @@ class Lab:
 
     def open(self, path=None):
         """Open a copy of a notebook, or an empty one, on a new kernel. The last one is closed."""
-        if self.name:
-            self.page.evaluate(f"{PANEL}.sessionContext.shutdown()")
-            self.page.evaluate(f"{PANEL}.dispose()")
+        self._close()
         self.name = f"{secrets.token_hex(3)}-{Path(path).name if path else 'scratch.ipynb'}"
         notebook = nbformat.read(path, 4) if path else nbformat.v4.new_notebook()
         for cell in notebook.cells:
             if cell.cell_type == "code":
                 cell.update(outputs=[], execution_count=None)
         nbformat.write(notebook, self.folder / self.name)
-        self.command("docmanager:open", path=self.name, kernel={"name": "python3"})
-        self._wait_for_kernel()
+        self._show()
 
     def start_afresh(self):
         """After a kernel's restart, JupyterLab complains of its widgets at some later moment.
 
-        A new notebook in a reloaded page cannot be blamed for that.
+        A new page, with no notebook, keeps that from whatever comes next.
         """
-        self.open()
-        self.reload()
+        self._close()
+        self._load()
         self.errors.clear()
 
     def start(self, code):
@@ -207,9 +214,8 @@ class Lab:
 
     def reload(self):
         self.save()
-        self.page.goto(f"{self.page.url.split('/lab')[0]}/lab/tree/{self.name}")
-        self._wait_for_app()
-        self._wait_for_kernel()
+        self._load()
+        self._show()
 
     def set_theme(self, theme):
         """Switch to the "light" or "dark" theme."""
