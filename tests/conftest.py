@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from dnnkit import tuning
-from dnnkit.backend import devices
+from dnnkit.backend import devices, threads
 
 
 @pytest.fixture(scope="session")
@@ -29,6 +29,14 @@ def no_races():
     """Convolutions choose their algorithms by the fixed rule, so that nothing is timed."""
     with tuning.fixed_rule():
         yield
+
+
+@pytest.fixture
+def three_threads(monkeypatch):
+    """The smallest jobs on the CPU are shared out, unevenly, whatever cores the machine has."""
+    monkeypatch.setattr(threads, "allowed", lambda: 3)
+    monkeypatch.setattr(threads, "_TOO_SMALL_FOR_BLAS", 0)
+    monkeypatch.setattr(threads, "_WORTH_A_THREAD", 1)
 
 
 def pytest_runtest_setup(item):

@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from dnnkit.backend import threads
 from dnnkit.backend.arrays import assign, convert, empty, widen
 from dnnkit.backend.devices import Array, capability, cupy, device_of
 from dnnkit.backend.dtypes import BFLOAT16, accumulator
@@ -20,6 +21,7 @@ _DATA = {"float32": 0, "float64": 1, "float16": 2, "complex64": 4, "complex128":
 _COMPUTE_32, _COMPUTE_64 = 68, 70
 _NO_REDUCED_PRECISION_SUMS = 16
 _SCRATCH_BYTES = 32 * 2**20
+_TALL_STACK = 16  # enough matrices to give the CPU's threads nearly equal shares
 
 
 def matmul(a: Array, b: Array, out: Array | None = None) -> Array:
@@ -29,20 +31,22 @@ def matmul(a: Array, b: Array, out: Array | None = None) -> Array:
     """
     if min(a.ndim, b.ndim) < 2 or a.shape[-1] != b.shape[-2]:
         raise ValueError(f"cannot multiply matrices of shapes {a.shape} and {b.shape}")
+    shape = (*np.broadcast_shapes(a.shape[:-2], b.shape[:-2]), a.shape[-2], b.shape[-1])
+    if out is not None and out.shape != shape:
+        raise ValueError(f"the product has shape {shape}, but out has shape {out.shape}")
     if device_of(a) == "cpu":
+        a, b = widen(a), widen(b)
+        out = np.empty(shape, np.result_type(a, b)) if out is None else out
         with np.errstate(over="ignore", invalid="ignore"):
-            return np.matmul(widen(a), widen(b), out=out)
+            return _matmul_on_cpu(a, b, out)
 
     if max(a.ndim, b.ndim) > 3:
         raise ValueError(f"on a GPU a stack has only one axis, unlike {a.shape} or {b.shape}")
     if a.dtype != b.dtype or (a.dtype == BFLOAT16 and capability() < (8, 0)):
         common = np.promote_types(accumulator(a.dtype), accumulator(b.dtype))
         a, b = convert(a, common), convert(b, common)
-    shape = (*np.broadcast_shapes(a.shape[:-2], b.shape[:-2]), a.shape[-2], b.shape[-1])
     if out is None:
         out = empty(shape, accumulator(a.dtype), "cuda")
-    if out.shape != shape:
-        raise ValueError(f"the product has shape {shape}, but out has shape {out.shape}")
     if out.dtype in (a.dtype, accumulator(a.dtype)):
         if _leading_dimension(out):
             _gemm(a, b, out)
@@ -51,6 +55,21 @@ def matmul(a: Array, b: Array, out: Array | None = None) -> Array:
             _gemm(b.swapaxes(-1, -2), a.swapaxes(-1, -2), out.swapaxes(-1, -2))
             return out
     return assign(out, matmul(a, b))
+
+
+def _matmul_on_cpu(a: np.ndarray, b: np.ndarray, c: np.ndarray) -> np.ndarray:
+    """The threads divide a tall stack among them, or else the longer side of the result."""
+    flops, (*stack, m, n) = 2 * c.size * a.shape[-1], c.shape
+    if np.may_share_memory(c, a) or np.may_share_memory(c, b):  # one would spoil another's operand
+        return assign(c, matmul(a, b))
+    if stack and stack[0] >= _TALL_STACK:
+        a, b = (np.broadcast_to(x, (*stack, *x.shape[-2:])) for x in (a, b))
+        threads.share_out(lambda i: np.matmul(a[i], b[i], out=c[i]), stack[0], flops)
+    elif m > n:
+        threads.share_out(lambda i: np.matmul(a[..., i, :], b, out=c[..., i, :]), m, flops)
+    else:
+        threads.share_out(lambda j: np.matmul(a, b[..., j], out=c[..., j]), n, flops)
+    return c
 
 
 def _leading_dimension(matrix: Array) -> int | None:

@@ -1,5 +1,8 @@
 """The arrays that a layer keeps from step to step."""
 
+import copy
+from typing import Self
+
 import numpy as np
 
 from dnnkit import backend
@@ -31,6 +34,12 @@ class Buffer:
 
     def _move(self, device: str, dtype: np.dtype) -> None:
         self._data = backend.convert(backend.to_device(self._data, device), dtype)
+
+    def _view(self, part: slice) -> Self:
+        """A part of it, in the same memory."""
+        view = copy.copy(self)
+        view._data = self._data[part]
+        return view
 
     def _saved(self) -> np.ndarray:
         return np.array(backend.to_numpy(self._data))
@@ -65,6 +74,11 @@ class Parameter(Buffer):
     def _move(self, device: str, dtype: np.dtype) -> None:
         super()._move(device, dtype)
         self._grad = backend.convert(backend.to_device(self._grad, device), dtype)
+
+    def _view(self, part: slice) -> Self:
+        view = super()._view(part)
+        view._grad = self._grad[part]
+        return view
 
 
 def gradient_of(parameter: Parameter | None) -> Array | None:

@@ -16,9 +16,8 @@ def sum_per_channel(shape: Shape, a: Array, b: Array | None = None) -> Array:
     if backend.device_of(a) == "cuda":  # many short sums first, or most of the GPU would be idle
         over_batch = (backend.widen(a) if b is None else a * b).sum(axis=0)
         return over_batch.reshape(*shape, -1).sum(axis=-1)
-    if b is None:
-        return backend.widen(a).sum(axis=(0, *range(1 + len(shape), a.ndim)))
     # The same, without a temporary the size of the batch. Rows are summed first, to round less.
     axes = list(range(a.ndim))
     kept = axes[1 : max(len(shape) + 1, a.ndim - 1)]
-    return np.einsum(a, axes, b, axes, kept).sum(axis=tuple(range(len(shape), len(kept))))
+    factors = (backend.widen(a), axes) if b is None else (a, axes, b, axes)
+    return np.einsum(*factors, kept).sum(axis=tuple(range(len(shape), len(kept))))

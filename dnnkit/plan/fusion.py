@@ -5,7 +5,8 @@ There is one pattern, the *tail* of a convolution, and any of its parts may be m
     bias or batch norm  →  add  →  ReLU  →  max pooling
 
 On a GPU a tail is one pass of one kernel. NumPy cannot merge passes, but it can shrink them, by
-pooling first. Apart from tails, a GPU has kernels for small linear layers and for any max pooling.
+pooling first, and share batch norm's among the cores. Apart from tails, a GPU has kernels for small
+linear layers and for any max pooling.
 """
 
 import math
@@ -18,6 +19,7 @@ from dnnkit.nn.conv import Conv
 from dnnkit.nn.pooling import MaxPool
 from dnnkit.ops.linear import MOST_PRODUCTS
 from dnnkit.plan.adapters import Foreign
+from dnnkit.plan.by_channel import ByChannel
 from dnnkit.plan.fused import Bias, FusedTail, PoolFirst, PoolKernel, SmallLinear
 from dnnkit.plan.rewriting import PlanGraph, PlanNode
 
@@ -43,9 +45,12 @@ def _split_biases(graph: PlanGraph) -> None:
 
 
 def _fuse_on_cpu(graph: PlanGraph, node: PlanNode) -> None:
-    chain = _match(graph, node, [_is(Bias), _is(nn.ReLU), _is(MaxPool)])
-    if len(chain) > 1 and isinstance(chain[-1].layer, MaxPool):
-        graph.merge(chain, PoolFirst(*(link.layer for link in chain)))
+    chain = _match(graph, node, [_is(Bias | BatchNorm), _is(nn.ReLU), _is(MaxPool)])
+    parts = [link.layer for link in chain]
+    if isinstance(node.layer, BatchNorm):
+        graph.merge(chain, ByChannel(*parts))
+    elif len(parts) > 1 and isinstance(parts[-1], MaxPool):
+        graph.merge(chain, PoolFirst(*parts))
 
 
 def _fuse_on_gpu(graph: PlanGraph, node: PlanNode) -> None:
@@ -112,7 +117,7 @@ def _why_alone(graph: PlanGraph, node: PlanNode, device: str) -> str:
     if not isinstance(node.layer, Bias | BatchNorm | nn.Add | nn.ReLU | MaxPool):
         return ""
     if device == "cpu":
-        return "not fused: on a CPU, only pooling absorbs the bias and ReLU before it"
+        return "not fused: a CPU's tails have no add, and need batch norm or something to pool"
     if _adds_two(node):
         return (
             "not fused: no batch norm before it, and no ReLU or pooling after it, is free to join"

@@ -356,7 +356,7 @@ class Trainer:
     @contextlib.contextmanager
     def _working(self) -> Iterator[Stepper]:
         """The lock, a stepper for the present settings, and a clear word if memory runs out."""
-        # BLAS rounds differently with each number of threads, so a deterministic run has one.
+        # Sums round differently with each number of threads, so a deterministic run has one.
         alone = self.deterministic and self.device == "cpu"
         with threads.at_most(1) if alone else backend.lock:
             batches = self._batches(self.data.train)

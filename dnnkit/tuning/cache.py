@@ -13,7 +13,7 @@ from pathlib import Path
 
 import numpy as np
 
-from dnnkit.backend import devices
+from dnnkit.backend import devices, threads
 from dnnkit.backend.files import write_whole
 from dnnkit.ops.conv import ConvProblem, cudnn
 from dnnkit.tuning.race import Entry, Race
@@ -37,7 +37,8 @@ def _machine(device: str) -> tuple[object, ...]:
 
 
 def _path(problem: ConvProblem, rules: object) -> Path:
-    key = repr((problem, rules, _machine(problem.device)))
+    cores = threads.allowed() if problem.device == "cpu" else None
+    key = repr((problem, rules, _machine(problem.device), cores))
     return folder() / f"{hashlib.sha256(key.encode()).hexdigest()[:32]}.json"
 
 

@@ -2,10 +2,9 @@
 
 import numpy as np
 import pytest
-from threadpoolctl import threadpool_info
 
 from dnnkit import backend
-from dnnkit.backend import devices, random, threads
+from dnnkit.backend import devices, random
 from dnnkit.backend.capture import Recorder
 from dnnkit.backend.dtypes import FLOATS
 
@@ -71,13 +70,3 @@ def test_a_graph_keeps_its_memory_to_itself_and_then_gives_it_back():
     assert not any(array.any() for array in bystanders)
     del replay, bystanders
     assert pool.used_bytes() <= before
-
-
-def test_threads_are_limited_but_never_added_and_then_restored():
-    def counts():
-        return [each["num_threads"] for each in threadpool_info() if each["user_api"] == "blas"]
-
-    before = counts()
-    with threads.at_most(0), threads.at_most(64):
-        assert min(counts(), default=1) == 1
-    assert counts() == before

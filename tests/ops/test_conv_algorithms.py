@@ -58,6 +58,11 @@ def exact_results(problem, x, w, dy):
     return dict(zip(DIRECTIONS, (y.detach().numpy(), x.grad.numpy(), w.grad.numpy()), strict=True))
 
 
+@pytest.mark.parametrize("name", ["im2col_rows", "im2col", "winograd4", "fft", "direct"])
+def test_matches_pytorch_when_shared_among_threads(name, three_threads):
+    test_matches_pytorch(name, "float64", "cpu")
+
+
 @pytest.mark.parametrize(("name", "dtype", "device"), CASES)
 def test_matches_pytorch(name, dtype, device):
     algorithm, rng = ALGORITHMS[name], np.random.default_rng(list(f"{name}{dtype}".encode()))

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+import torch
 from random_graphs import DoubledReLU, random_network
 
 import dnnkit as dk
@@ -42,6 +43,36 @@ def test_compiled_and_plain_training_agree(seed, device):
         runs.append([trainer.history.loss, *outputs, *trainer.model.state_dict().values()])
     for compiled, plain in zip(*runs, strict=True):
         np.testing.assert_allclose(compiled, plain, rtol=1e-9, atol=1e-10, equal_nan=False)
+
+
+@pytest.mark.parametrize("seed", range(16))
+def test_training_shared_among_threads_agrees_too(seed, three_threads):
+    test_compiled_and_plain_training_agree(seed, "cpu")
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+@pytest.mark.parametrize("options", [{}, {"momentum": None}, {"track_running_stats": False}])
+def test_blocks_of_channels_train_as_in_pytorch(options, layout, three_threads):
+    rng = np.random.default_rng(0)
+    ours, theirs = (
+        lib.Sequential(lib.BatchNorm2d(7, **options), lib.ReLU(), lib.MaxPool2d(3, 2, 1))
+        for lib in (nn, torch.nn)
+    )
+    gamma = np.arange(-2, 5) / 2  # of both signs, and zero
+    ours.to("cpu", "float64")[0].weight.data = gamma
+    theirs.double()[0].weight.data = torch.tensor(gamma)
+    plan = dk.compile(ours, (5, 7, 6, 9), training=True, layout=layout)
+    assert [step.algorithm for step in plan.steps if len(step.layers) == 3] == ["by channel"] * 2
+    for _ in range(3):
+        x, dy = rng.normal(size=(5, 7, 6, 9)), rng.normal(size=plan.output_shape)
+        theirs.zero_grad()
+        (y := theirs(leaf := torch.tensor(x, requires_grad=True))).backward(torch.tensor(dy))
+        np.testing.assert_allclose(plan(x), y.detach(), atol=1e-12)
+        np.testing.assert_allclose(plan.backward(dy), leaf.grad, atol=1e-12)
+    for name, gradient in ours.gradients().items():
+        np.testing.assert_allclose(gradient, theirs.get_parameter(name).grad, atol=1e-12)
+    for name, state in theirs.state_dict().items():
+        np.testing.assert_allclose(ours.state_dict()[name], state, atol=1e-12)
 
 
 @pytest.mark.parametrize("training", [True, False])

@@ -4,13 +4,15 @@ Unfold each row of the input into a *strip* of shape (C · S, Q · N), and stack
 strips that an output row needs then lie one after another, and are its im2col matrix as they stand.
 So a pixel is copied S times instead of R · S, and each product is small enough to stay in the
 cache. That pays on a CPU when channels are few. (Cho and Brand, 2017.)
+
+Each core takes a *band* of the image, and does both the copying and the products for it.
 """
 
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
 from dnnkit import backend
-from dnnkit.backend import workspace
+from dnnkit.backend import threads, workspace
 from dnnkit.backend.workspace import Scratch
 from dnnkit.ops.conv.algorithm import Algorithm
 from dnnkit.ops.conv.problem import ConvProblem
@@ -39,7 +41,7 @@ class Im2colRows(Algorithm):
         third = {
             "forward": (0,),
             "backward_data": (height + r - 1, k, q, n),  # dy, spread out and padded
-            "backward_weights": (q if setting else 1, k, r * c * s),  # one row's shares of dw
+            "backward_weights": (q, r * c * s, k),  # one row's shares of dw
         }[problem.direction]
         return [
             Scratch(problem.padded_shape, problem.dtype, "CHWN"),
@@ -51,9 +53,14 @@ class Im2colRows(Algorithm):
         self, problem: ConvProblem, setting: int, x: np.ndarray, w: np.ndarray, y: np.ndarray
     ) -> None:
         padded, strips, _ = workspace.borrow("cpu", self.scratch(problem, setting))
-        columns = _unfold(problem, x, padded, strips)
+        problem.window.pad(x, padded)
         filters = w.transpose(0, 2, 1, 3).reshape(len(w), -1)  # (K, R · C · S)
-        backend.matmul(filters, _split(columns, setting), _split(_by_row(y), setting))
+
+        def convolve(band: slice) -> None:
+            columns = _split(_unfold(problem, padded, strips, band), setting)
+            backend.matmul(filters, columns, _split(_by_row(y)[:, :, band], setting))
+
+        threads.share_out(convolve, y.shape[3], problem.flops)
 
     def backward_data(
         self, problem: ConvProblem, setting: int, dy: np.ndarray, w: np.ndarray, dx: np.ndarray
@@ -63,22 +70,34 @@ class Im2colRows(Algorithm):
         (k, c, r, s), (down, across) = w.shape, problem.stride
         backend.clear(rows)[r - 1 :: down][: dy.shape[2]] = _by_row(dy)
         filters = w[:, :, ::-1].transpose(1, 3, 2, 0).reshape(c * s, r * k)
-        gradients = _stacked(rows, r, 1, len(strips))
-        backend.matmul(filters, _split(gradients, setting), _split(strips, setting))
-        backend.clear(padded)
-        for tap in range(s):
-            _by_row(padded)[:, :, tap::across][:, :, : dy.shape[3]] += strips[:, tap::s]
+        gradients = _split(_stacked(rows, r, 1, len(strips)), setting)
+
+        def fold(band: slice) -> None:
+            backend.matmul(filters, gradients[band], _split(strips[band], setting))
+            sums = backend.clear(_by_row(padded)[band])
+            for tap in range(s):
+                sums[:, :, tap::across][:, :, : dy.shape[3]] += strips[band, tap::s]
+
+        threads.share_out(fold, len(strips), problem.flops)
         problem.window.unpad(padded, dx)
 
     def backward_weights(
         self, problem: ConvProblem, setting: int, x: np.ndarray, dy: np.ndarray, dw: np.ndarray
     ) -> None:
         padded, strips, shares = workspace.borrow("cpu", self.scratch(problem, setting))
-        columns, (k, c, r, s) = _unfold(problem, x, padded, strips), dw.shape
-        dw.fill(0)
-        for a, b in zip(_split(_by_row(dy), setting), _split(columns, setting), strict=True):
-            backend.matmul(a, b.swapaxes(1, 2), shares)
-            dw += shares.sum(axis=0).reshape(k, r, c, s).transpose(0, 2, 1, 3)
+        problem.window.pad(x, padded)
+        k, c, r, s = dw.shape
+
+        def correlate(band: slice) -> np.ndarray:
+            columns = _split(_unfold(problem, padded, strips, band), setting)
+            gradients = _split(_by_row(dy)[:, :, band], setting).swapaxes(2, 3)
+            mine, total = shares[band][: columns.shape[1]], np.zeros_like(shares[0])
+            for a, b in zip(columns, gradients, strict=True):
+                total += np.matmul(a, b, out=mine).sum(axis=0)
+            return total
+
+        total = np.sum(threads.share_out(correlate, dy.shape[3], problem.flops), axis=0)
+        dw[...] = total.reshape(r, c, s, k).transpose(3, 1, 0, 2)
 
 
 def _by_row(images: np.ndarray) -> np.ndarray:
@@ -87,14 +106,13 @@ def _by_row(images: np.ndarray) -> np.ndarray:
 
 
 def _unfold(
-    problem: ConvProblem, x: np.ndarray, padded: np.ndarray, strips: np.ndarray
+    problem: ConvProblem, padded: np.ndarray, strips: np.ndarray, band: slice
 ) -> np.ndarray:
-    """Fill the strips, and view them as each output row's im2col matrix: (P, R · C · S, Q, N)."""
-    (r, s), (down, across), (p, q) = problem.kernel_size, problem.stride, problem.output_shape[2:]
-    rows = _by_row(problem.window.pad(x, padded))
+    """Fill a band of the strips, and view it as each output row's matrix: (P, R · C · S, Q, N)."""
+    (r, s), (down, across), p = problem.kernel_size, problem.stride, problem.output_shape[2]
     for tap in range(s):
-        strips[:, tap::s] = rows[:, :, tap::across][:, :, :q]
-    return _stacked(strips, r, down, p)
+        strips[:, tap::s, band] = _by_row(padded)[:, :, tap::across][:, :, band]
+    return _stacked(strips[:, :, band], r, down, p)
 
 
 def _stacked(rows: np.ndarray, together: int, step: int, count: int) -> np.ndarray:
