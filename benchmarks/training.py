@@ -98,7 +98,7 @@ def main() -> None:
     parser.add_argument("--profile", action="store_true", help="also print dnnkit's time per layer")
     options = parser.parse_args()
 
-    rows = ["| Network | Runner | ms a step | ÷ dnnkit | MiB |", "|---|---|--:|--:|--:|"]
+    print("| Network | Runner | ms a step | ÷ dnnkit | MiB |\n|---|---|--:|--:|--:|", flush=True)
     spawn = multiprocessing.get_context("spawn")
     with ProcessPoolExecutor(1, spawn, max_tasks_per_child=1) as pool:
         for work in WORKLOADS[options.device]:
@@ -110,12 +110,13 @@ def main() -> None:
                 job = pool.submit(measure, runner, work, options.device, options.profile)
                 seconds, memory = job.result()
                 times.append(seconds)
-                rows.append(
+                print(
                     f"| {work.model}, batch {work.shape[0]}, {work.precision} "
                     f"| {TITLES.get(runner, runner)} | {seconds * 1e3:.3f} "
-                    f"| {seconds / times[0]:.2f} | {f'{memory / 2**20:,.0f}' if memory else ''} |"
+                    f"| {seconds / times[0]:.2f} | {f'{memory / 2**20:,.0f}' if memory else ''} |",
+                    flush=True,
                 )
-    print(devices.describe(options.device), *rows, sep="\n")
+    print(f"\n{devices.describe(options.device)}")
 
 
 if __name__ == "__main__":
