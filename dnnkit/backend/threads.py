@@ -14,7 +14,7 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
 
-from threadpoolctl import LibController, ThreadpoolController
+from threadpoolctl import ThreadpoolController
 
 from dnnkit.backend.locking import lock
 
@@ -23,12 +23,12 @@ Result = TypeVar("Result")
 # Jobs are measured in the operations of a matrix product that would take as long.
 _TOO_SMALL_FOR_BLAS = 2**19  # OpenBLAS leaves its threads asleep
 _WORTH_A_THREAD = 10**7  # about twice the cost of waking one
-_is_shared = contextvars.ContextVar("is_shared", default=False)
+_undivided = contextvars.ContextVar("undivided", default=False)
 
 
 @functools.cache
-def _blas() -> list[LibController]:
-    return ThreadpoolController().select(user_api="blas").lib_controllers
+def _blas() -> ThreadpoolController:
+    return ThreadpoolController().select(user_api="blas")
 
 
 @functools.cache
@@ -39,47 +39,52 @@ def _helpers(process: int) -> ThreadPoolExecutor:
 
 def allowed() -> int:
     """The threads that may work now. A BLAS that cannot be held back is left to use the cores."""
-    return min((library.num_threads for library in _blas()), default=1)
+    return min((library.num_threads for library in _blas().lib_controllers), default=1)
 
 
 @contextlib.contextmanager
 def at_most(count: int) -> Iterator[None]:
-    """Use no more threads than this. The setting is the whole process's, hence the lock."""
-    with lock:
-        before = [library.num_threads for library in _blas()]
-        try:
-            for library, had in zip(_blas(), before, strict=True):
-                library.set_num_threads(max(min(count, had), 1))
-            yield
-        finally:
-            for library, had in zip(_blas(), before, strict=True):
-                library.set_num_threads(had)
+    """Use no more threads than this. The setting may be the whole process's, hence the lock."""
+    with lock, _blas().limit(limits=max(min(count, allowed()), 1)):
+        yield
+
+
+@contextlib.contextmanager
+def left_to_blas(active: bool) -> Iterator[None]:
+    """Divide nothing in this block. Where all the work is products, BLAS's threads are quicker."""
+    token = _undivided.set(active)
+    try:
+        yield
+    finally:
+        _undivided.reset(token)
 
 
 def shares(count: int, flops: float) -> list[slice]:
     """Even slices of `range(count)`, one for each thread that a job of this size is worth."""
-    threads = max(min(allowed(), count, int(flops / _WORTH_A_THREAD)), 1)
+    worth = 1 if _undivided.get() else int(flops / _WORTH_A_THREAD)
+    threads = max(min(allowed(), count, worth), 1)
     edges = (count * thread // threads for thread in range(threads + 1))
     return [slice(*ends) for ends in itertools.pairwise(edges)]
 
 
 def share_out(work: Callable[[slice], Result], count: int, flops: float) -> list[Result]:
     """Call `work` on each of the `shares`, side by side. It must not take the lock."""
-    if flops < _TOO_SMALL_FOR_BLAS or _is_shared.get():
+    if flops < _TOO_SMALL_FOR_BLAS or _undivided.get():
         return [work(slice(0, count))]
 
     context = contextvars.copy_context()  # it holds NumPy's settings, which helpers need too
-    context.run(_is_shared.set, True)
+    context.run(_undivided.set, True)  # a share is not divided again
 
-    def run(share: slice) -> Result:
-        return context.copy().run(work, share)
+    def assist(share: slice) -> Result:
+        with _blas().limit(limits=1):  # some libraries have a setting for each thread
+            return context.copy().run(work, share)
 
     with lock:
         mine, *others = shares(count, flops)
-        with at_most(1):
-            jobs = [_helpers(os.getpid()).submit(run, other) for other in others]
+        with _blas().limit(limits=1):
+            jobs = [_helpers(os.getpid()).submit(assist, other) for other in others]
             try:
-                first = run(mine)
+                first = context.copy().run(work, mine)
             finally:  # nobody may go on writing to the arrays, whatever happened
                 for job in jobs:
                     job.exception()

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any, Self
 
 from dnnkit import backend, nn, tuning
-from dnnkit.backend import Array, Shape, layouts
+from dnnkit.backend import Array, Shape, layouts, threads
 from dnnkit.backend.capture import Recorder
 from dnnkit.backend.tables import ShownAsTable, Table
 from dnnkit.backend.units import format_bytes, format_shape
@@ -164,7 +164,7 @@ class Plan(ShownAsTable):
     def _forward(self, *inputs: Array) -> Array:
         for folding in self._foldings:
             folding.refresh()
-        with tuning.fixed_rule(self.deterministic):  # a student's layer may hold convolutions
+        with self._running():
             output = self._graph.forward(*inputs)
         self._has_run = True
         if not self.training:
@@ -172,8 +172,14 @@ class Plan(ShownAsTable):
         return output
 
     def _backward(self, dy: Array) -> Any:
-        with tuning.fixed_rule(self.deterministic):
+        with self._running():
             return self._graph.backward(dy)
+
+    @contextlib.contextmanager
+    def _running(self) -> Iterator[None]:
+        """The rule still matters now, because a student's layer may hold convolutions."""
+        with tuning.fixed_rule(self.deterministic), threads.left_to_blas(not self._choices):
+            yield
 
     def _forget(self) -> None:
         """Let go of what forward saved, so that its memory can be used again."""

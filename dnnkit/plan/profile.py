@@ -5,7 +5,7 @@ import math
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-from dnnkit import backend, tuning
+from dnnkit import backend
 from dnnkit.backend import Array, random, timing
 from dnnkit.backend.tables import ShownAsTable, Table
 from dnnkit.backend.units import format_seconds
@@ -69,7 +69,7 @@ def profile(plan: "Plan") -> Profile:
     for folding in plan._foldings:
         folding.refresh()
     for node, step in plan._steps():
-        with backend.lock, random.stream(0), tuning.fixed_rule(plan.deterministic):
+        with backend.lock, random.stream(0), plan._running():
             run: Any = functools.partial(node.layer.forward, *map(noise, node.inputs))
             run()
             if step.direction == "backward":

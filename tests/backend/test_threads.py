@@ -2,6 +2,7 @@
 
 import multiprocessing
 import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -23,6 +24,17 @@ def test_threads_are_limited_but_never_added_and_then_restored():
     assert blas_threads() == before
 
 
+def test_a_limit_holds_in_a_thread_other_than_the_last_to_set_one():
+    """A live run trains in a thread of its own."""
+
+    def within_a_limit():
+        with threads.at_most(1):
+            return threads.allowed()
+
+    with ThreadPoolExecutor(1) as pool:
+        assert [within_a_limit(), pool.submit(within_a_limit).result(), within_a_limit()] == [1] * 3
+
+
 def test_shares_run_side_by_side_in_the_callers_settings(three_threads):
     both = threading.Barrier(2, timeout=60)
 
@@ -34,6 +46,13 @@ def test_shares_run_side_by_side_in_the_callers_settings(three_threads):
     with np.errstate(over="raise"):
         results = threads.share_out(work, 2, 1e12)
     assert results == [(slice(i, i + 1), [slice(0, 5)], "raise", 1) for i in range(2)]
+
+
+def test_work_that_is_left_to_blas_is_whole_and_has_all_its_threads(three_threads):
+    with threads.left_to_blas(True):
+        results = threads.share_out(lambda share: (share, blas_threads()), 7, 1e12)
+        assert threads.shares(7, 1e12) == [slice(0, 7)]
+    assert results == [(slice(0, 7), blas_threads())]
 
 
 @pytest.mark.parametrize("failing", [0, 2, 4])

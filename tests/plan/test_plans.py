@@ -55,12 +55,18 @@ def test_training_shared_among_threads_agrees_too(seed, three_threads):
 def test_blocks_of_channels_train_as_in_pytorch(options, layout, three_threads):
     rng = np.random.default_rng(0)
     ours, theirs = (
-        lib.Sequential(lib.BatchNorm2d(7, **options), lib.ReLU(), lib.MaxPool2d(3, 2, 1))
+        lib.Sequential(
+            lib.BatchNorm2d(7, **options),
+            lib.ReLU(),
+            lib.MaxPool2d(3, 2, 1),
+            lib.Conv2d(7, 2, 1, bias=False),  # without one, a plan leaves the cores to BLAS
+        )
         for lib in (nn, torch.nn)
     )
     gamma = np.arange(-2, 5) / 2  # of both signs, and zero
     ours.to("cpu", "float64")[0].weight.data = gamma
     theirs.double()[0].weight.data = torch.tensor(gamma)
+    theirs[3].weight.data = torch.tensor(ours.state_dict()["3.weight"])
     plan = dk.compile(ours, (5, 7, 6, 9), training=True, layout=layout)
     assert [step.algorithm for step in plan.steps if len(step.layers) == 3] == ["by channel"] * 2
     for _ in range(3):
