@@ -6,6 +6,8 @@
 
 Without a browser, frames are made and serialised as usual, and count as drawn at once. The targets
 are 10 frames a second, 80% of the speed of `Trainer.fit`, and controls that answer within 100 ms.
+A shared machine's speed drifts, so the run takes turns of a second with an unwatched twin, and each
+figure is the median of its turns.
 """
 
 import argparse
@@ -29,6 +31,7 @@ from dnnkit_widgets.dashboard import kernel, tabs
 
 HERE = Path(__file__).resolve().parent
 FOR_EVER = 10**9
+TURN = 1.0  # seconds
 
 # From a click on the main button until the page shows the new state, in milliseconds.
 TIME_A_CLICK = """(button) => new Promise((resolve) => {
@@ -57,11 +60,10 @@ def make_trainer(model: str, device: str) -> dk.Trainer:
     )
 
 
-def unwatched_speed(trainer: dk.Trainer, seconds: float) -> float:
+def unwatched_speed(trainer: dk.Trainer) -> float:
     """Steps a second, with a test after each epoch as in a live run."""
-    trainer.fit(epochs=1, progress=False)
     first, began = trainer.step, time.perf_counter()
-    while time.perf_counter() < began + seconds:
+    while time.perf_counter() < began + TURN:
         trainer.fit(epochs=1, progress=False)
     return (trainer.step - first) / (time.perf_counter() - began)
 
@@ -110,11 +112,22 @@ def pad_history(run: dw.Run) -> None:
     run._call(lambda: run.trainer.history._append(rows))
 
 
-def measure(
-    evaluate: Callable[[str], Any], delay: Callable[[], float], baseline: float, seconds: float
-) -> None:
-    """`evaluate` runs an expression where `run` and `meter` are."""
-    print(f"Unwatched: {baseline:,.1f} steps a second\n")
+def take_turns(evaluate: Callable[[str], Any]) -> tuple[float, float, float, int]:
+    """As `Meter.read`, but with the speed as a share of the twin's."""
+    evaluate("run.pause()")
+    time.sleep(0.2)  # for the last frame to be drawn
+    baseline = evaluate("watching.unwatched_speed(twin)")
+    evaluate("run.resume()")
+    time.sleep(0.2)
+    evaluate("meter.start()")
+    time.sleep(TURN)
+    frames, looks, steps, size = evaluate("meter.read()")
+    return frames, looks, steps / baseline, size
+
+
+def measure(evaluate: Callable[[str], Any], delay: Callable[[], float], turns: int) -> None:
+    """`evaluate` runs an expression where `run`, `meter` and `twin` are."""
+    evaluate("watching.unwatched_speed(twin)")  # which builds its plans
     print("| Tab | Frames/s | Fresh looks/s | Speed kept | Frame | Controls, median | slowest |")
     print("|---|---|---|---|---|---|---|")
     for tab in (*tabs.TABS, "Overview, after a million steps"):
@@ -123,27 +136,24 @@ def measure(
         evaluate(f"run._call(lambda: run._scene.look(tab={tab.split(',')[0]!r}))")
         evaluate("run._call(lambda: None)")  # by now the first look has compiled its kernels
         time.sleep(2)
-        evaluate("meter.start()")
-        time.sleep(seconds)
-        frames, looks, steps, size = evaluate("meter.read()")
+        frames, looks, kept, size = np.median([take_turns(evaluate) for _ in range(turns)], axis=0)
         delays = [delay() for _ in range(10)]
         print(
-            f"| {tab} | {frames:.1f} | {looks:.1f} | {steps / baseline:.0%} | {size / 1e3:.0f} kB "
+            f"| {tab} | {frames:.1f} | {looks:.1f} | {kept:.0%} | {size / 1e3:.0f} kB "
             f"| {statistics.median(delays):.0f} ms | {max(delays):.0f} ms |",
             flush=True,
         )
 
 
 def without_browser(options: argparse.Namespace) -> None:
-    trainer = make_trainer(options.model, options.device)
-    baseline = unwatched_speed(trainer, options.seconds)
+    trainer, twin = (make_trainer(options.model, options.device) for _ in range(2))
     kernel.is_attended = lambda: True
     sys.modules["dnnkit_widgets.dashboard.output"].display = lambda *_, **__: Nowhere()
     run = dw.live(trainer, steps=FOR_EVER)
     meter = Meter(run, browser=False)
     meter.view.receive("open", {})
-    names = {"run": run, "meter": meter, "watching": sys.modules[__name__]}
-    measure(lambda code: eval(code, names), meter.time_a_command, baseline, options.seconds)
+    names = {"run": run, "meter": meter, "twin": twin, "watching": sys.modules[__name__]}
+    measure(lambda code: eval(code, names), meter.time_a_command, options.turns)
     run.close()
 
 
@@ -164,7 +174,7 @@ def in_browser(options: argparse.Namespace) -> None:
         if options.soak:
             soak(lab, Dashboard, f"{make}\nrun = dw.live(trainer, steps={FOR_EVER})", options.soak)
             return
-        baseline = lab.value(f"watching.unwatched_speed(trainer, {options.seconds})")
+        lab.run(f"twin = watching.make_trainer({options.model!r}, {options.device!r})")
         cell = lab.run(
             f"run = dw.live(trainer, steps={FOR_EVER}); meter = watching.Meter(run, True)"
         )
@@ -175,7 +185,7 @@ def in_browser(options: argparse.Namespace) -> None:
             time.sleep(0.2)
             return button.evaluate(TIME_A_CLICK)
 
-        measure(lab.value, delay, baseline, options.seconds)
+        measure(lab.value, delay, options.turns)
 
 
 def kernel_memory() -> int:
@@ -216,7 +226,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--model", choices=("lenet", "resnet9"), default="lenet")
     parser.add_argument("--device", default="auto")
-    parser.add_argument("--seconds", type=float, default=6, help="for each tab")
+    parser.add_argument("--turns", type=int, default=9, help="for each tab")
     parser.add_argument("--soak", type=float, metavar="SECONDS", help="measure memory instead")
     parser.add_argument("--no-browser", action="store_true")
     options = parser.parse_args()
