@@ -25,15 +25,18 @@ def test_a_frame_names_what_it_cannot_hold():
         pack({"values": {1}}, [])
 
 
-def test_a_slow_browser_gets_two_frames_and_then_only_the_newest(monkeypatch):
+def test_a_slow_browser_gets_seven_frames_and_then_only_the_newest(monkeypatch):
     view, sent, now = Sampler(), [], [0.0]
     monkeypatch.setattr("dnnkit_widgets.drawing.view.time.monotonic", lambda: now[0])
     monkeypatch.setattr(view, "send", lambda message, buffers: sent.append(message["frame"]["n"]))
-    for n in range(5):
+    for n in range(10):
         view.show({"n": n})
-    assert sent == [0, 1]
-    view._on_message(view, {"kind": "drawn", "number": 1}, [])
-    assert sent == [0, 1, 4]
+    assert sent == [0, 1, 2, 3, 4, 5, 6]
+    view._on_message(view, {"kind": "drawn", "number": 5}, [])
+    assert sent[7:] == [9]
+    for n in range(10, 20):
+        view.show({"n": n})
+    assert sent[7:] == [9, 10, 11, 12, 13]
     assert not view.wants_frame
     now[0] += 1.1
     assert view.wants_frame

@@ -51,6 +51,7 @@ export function arrowKeysPress(parent) {
 
 /** Mark one of a group of buttons as chosen. The Tab key stops at that one only. */
 export function setChosen(button, chosen, attribute = "aria-pressed") {
+  if (button.getAttribute(attribute) === String(chosen)) return;
   button.setAttribute(attribute, chosen);
   button.tabIndex = chosen ? 0 : -1;
 }

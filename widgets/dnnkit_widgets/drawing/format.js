@@ -2,15 +2,20 @@
 
 const minus = (text) => text.replaceAll("-", "−");
 
+// A formatter is slow to make, and a frame has hundreds of numbers.
+const FORMATTERS = Array.from(
+  { length: 21 },
+  (_, index) => new Intl.NumberFormat("en", { maximumSignificantDigits: index + 1 }),
+);
+const rounded = (value, digits) => minus(FORMATTERS[digits - 1].format(value));
+
 /** 0.0123, 1,200 or 4.56e−7, to `digits` significant digits; whole numbers stay whole. */
 export function number(value, digits = 3) {
   if (Number.isNaN(value)) return "NaN";
   if (!Number.isFinite(value)) return value > 0 ? "∞" : "−∞";
   const size = Math.abs(value);
-  if (Number.isInteger(value) && size < 1e9) return minus((value + 0).toLocaleString("en"));
-  if (size >= 1e-3 && size < 1e6) {
-    return minus(value.toLocaleString("en", { maximumSignificantDigits: digits }));
-  }
+  if (Number.isInteger(value) && size < 1e9) return rounded(value + 0, 9);
+  if (size >= 1e-3 && size < 1e6) return rounded(value, digits);
   return scientific(value, digits);
 }
 

@@ -4,6 +4,9 @@ import { element } from "./dom.js";
 
 const ARRAY_TYPES = { float32: Float32Array, int32: Int32Array, uint8: Uint8Array };
 
+// Each message makes the kernel busy for a moment, and JupyterLab then redraws its toolbars.
+const FRAMES_A_RECEIPT = 5;
+
 /** JupyterLab would take arrow keys and letters as shortcuts. Save and Run still reach it. */
 function keepFromNotebook(event) {
   const isCommand = event.ctrlKey || event.metaKey || (event.shiftKey && event.key === "Enter");
@@ -25,7 +28,7 @@ export function defineView(build) {
     });
     root.append(problem);
 
-    let repaint = 0;
+    let [repaint, receipted] = [0, 0];
     function receive(message, buffers) {
       if (message.kind === "problem") {
         problem.textContent = message.text;
@@ -34,7 +37,9 @@ export function defineView(build) {
         cancelAnimationFrame(repaint); // Only the newest frame is worth drawing.
         repaint = requestAnimationFrame(() => {
           show(unpack(message.frame, buffers));
-          model.send({ kind: "drawn", number: message.number });
+          if (message.number < receipted + FRAMES_A_RECEIPT) return;
+          receipted = message.number;
+          model.send({ kind: "drawn", number: receipted });
         });
       }
     }

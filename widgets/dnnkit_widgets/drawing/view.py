@@ -21,7 +21,7 @@ _RELATIVE_IMPORT = re.compile(r'from "(\.{1,2}/[^"]+)"')
 _CSS_IMPORT = re.compile(r'@import "(.+)";')
 
 # A browser that is sent frames faster than it draws them falls ever further behind.
-_MOST_UNDRAWN = 2
+_MOST_UNDRAWN = 7  # It reports only every fifth, so this lets it be two behind.
 _PATIENCE = 1.0  # seconds before a silent browser is sent another frame all the same
 
 
