@@ -22,6 +22,7 @@ KERNELS = [
     for file in sorted(ROOT.rglob("*.cu"))
     for function in re.findall(r"^KERNEL (\w+)", file.read_text(encoding="utf-8"), re.MULTILINE)
 ]
+CUPYS_OPTIONS = ("-ftz=true", "--device-as-default-execution-space")  # added to every kernel
 NAMES_BY_VALUE = {
     1: "stride_h stride_w dilation_h dilation_w pad_h pad_w spread_h spread_w groups cutout",
     2: "pool_h pool_w lanes filters pixels count steps unroll blocks_down",
@@ -110,7 +111,8 @@ def test_compiles(nvrtc, file, function):
         builds, constants = [(FLOAT16, 90), (BFLOAT16, 80)], CONSTANTS | {"rows": 64, "columns": 64}
     for dtype, capability in builds:
         source = kernel.source(examples(dtype)[file][function], constants)
-        options = [option.encode() for option in (*OPTIONS, "--minimal", f"-arch=sm_{capability}")]
+        flags = (*OPTIONS, *CUPYS_OPTIONS, "--minimal", f"-arch=sm_{capability}")
+        options = [flag.encode() for flag in flags]
         program, log = ctypes.c_void_p(), ctypes.create_string_buffer(2**20)
         nvrtc.nvrtcCreateProgram(ctypes.byref(program), source.encode(), None, 0, None, None)
         status = nvrtc.nvrtcCompileProgram(
