@@ -9,6 +9,7 @@ import numpy as np
 from dnnkit.backend.capture import keep_alive
 from dnnkit.backend.devices import Array, namespace
 from dnnkit.backend.layouts import Shape, lay_out
+from dnnkit.backend.locking import lock
 
 _ALIGNMENT = 256
 _memory: dict[str, Array] = {}
@@ -31,8 +32,9 @@ def workspace_limit(nbytes: int | None = None) -> int:
     """The most scratch memory, in bytes, that an algorithm may use. With an argument, set it."""
     global _limit
     if nbytes is not None:
-        _limit = checked_limit(nbytes)
-        release()
+        with lock:  # a step that is under way has chosen its algorithms for the old limit
+            _limit = checked_limit(nbytes)
+            release()
     return _limit
 
 
