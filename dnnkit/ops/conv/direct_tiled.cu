@@ -14,6 +14,8 @@ KERNEL convolve(X x, W w, Y y) {
     constexpr int FILTERS = P::filters, PIXELS = P::pixels;
     constexpr int BATCH = smaller(C, ceil_div(1024, R * S * FILTERS));  // channels staged at once
     constexpr int TILES = ceil_div(Y::size(3), PIXELS);
+    constexpr int SPAN = (PIXELS - 1) * P::stride_w + (S - 1) * P::dilation_w + 1;
+    constexpr int KEPT = smaller(SPAN, S * PIXELS);  // less than all only if the span has gaps
     struct alignas(16) Staged {  // whole 16-byte pieces, for that is how the compiler reads them
         Real weights[BATCH][R][S][FILTERS];
     };
@@ -23,6 +25,7 @@ KERNEL convolve(X x, W w, Y y) {
     const int group = blockIdx.z, first_filter = blockIdx.y * FILTERS;
     const int first_q = thread_index() % TILES * PIXELS;
     const int p = thread_index() / TILES % Y::size(2), n = thread_index() / TILES / Y::size(2);
+    const int left = first_q * P::stride_w - P::pad_w;
     const bool idle = n >= Y::size(0);  // it must still help with the weights
 
     auto pixel = [&](int c, int i, int j) -> Real {
@@ -42,19 +45,21 @@ KERNEL convolve(X x, W w, Y y) {
         }
         __syncthreads();
 
-#pragma unroll(R * S <= 25 ? 2 : 1)
+        // Two channels at once hide the wait for loads, but a long body is slow to compile.
+#pragma unroll(R * S * FILTERS * PIXELS <= 300 ? 2 : 1)
         for (int c = 0; c < smaller(BATCH, C - first_c); ++c) {
 #pragma unroll(R <= 5 ? R : 1)
             for (int r = 0; r < R; ++r) {
                 const int i = p * P::stride_h + r * P::dilation_h - P::pad_h;
+                Real row[KEPT];  // neighbouring windows overlap, so each pixel is loaded only once
+#pragma unroll
+                for (int j = 0; j < KEPT; ++j) row[j] = pixel(first_c + c, i, left + j);
 #pragma unroll
                 for (int s = 0; s < S; ++s) {
 #pragma unroll
                     for (int t = 0; t < PIXELS; ++t) {
-                        // Neighbouring windows overlap; unrolled, each pixel is loaded only once.
-                        const int j = first_q * P::stride_w - P::pad_w;
-                        const Real value =
-                            pixel(first_c + c, i, j + (t * P::stride_w + s * P::dilation_w));
+                        const int j = t * P::stride_w + s * P::dilation_w;
+                        const Real value = j < KEPT ? row[j] : pixel(first_c + c, i, left + j);
 #pragma unroll
                         for (int f = 0; f < FILTERS; ++f) sums[f][t] += value * weights[c][r][s][f];
                     }
