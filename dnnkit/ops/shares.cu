@@ -12,8 +12,11 @@ KERNEL add_up(Share first, Total total) {
     typename Share::Real sum = 0;
     if (i < Total::count) {
         const auto* terms = &first.beside(first, i);
-#pragma unroll 8
-        for (int share = helper; share < P::count; share += P::helpers) sum += terms[share * P::apart];
+#pragma unroll 16
+        for (int turn = 0; turn < ceil_div(P::count, P::helpers); ++turn) {
+            const int share = turn * P::helpers + helper;
+            sum += share < P::count ? terms[share * P::apart] : 0;
+        }
     }
     sum = warp_sum<COLUMNS>(sum);
     if (i < Total::count && helper == 0) total.beside(first, i) = sum;

@@ -43,11 +43,8 @@ class Tail:
         grid, walk = self._walk((1, 1))
         shares = self._shares(grid, 2)
         _sum_moments(grid, self.x, shares, backwards=True, **walk)
-        outputs = (self.mean, self.invstd, *running)
-        blocks = blocks_for(self.x.shape[1] * 32)
-        _finish_statistics(
-            blocks, self.x, shares, *outputs, momentum=float(momentum), eps=float(eps)
-        )
+        channels, arrays = self.x.shape[1], (self.x, shares, self.mean, self.invstd, *running)
+        _finish_statistics(channels, *arrays, threads=32, momentum=float(momentum), eps=float(eps))
 
     def forward(self, training: bool) -> Array:
         n, c, h, w = self.x.shape

@@ -27,29 +27,31 @@ KERNEL sum_moments(X x, Shares shares) {
     write_shares<P>(sums, shares);
 }
 
-// A warp for each channel.
+// A block of one warp for each channel, so that even a few channels use many multiprocessors.
 template <typename P, typename X, typename Shares, typename Vector, typename Count>
 KERNEL finish_statistics(X x, Shares shares, Vector mean, Vector invstd, Vector running_mean,
                          Vector running_var, Count batches) {
     using Real = typename X::Real;
     constexpr Real COUNT = X::count / X::size(1), MOMENTUM = P::momentum;
-    const int c = thread_index() / WARP, lane = threadIdx.x % WARP;
-    if (c >= X::size(1)) return;
+    const int c = blockIdx.x, lane = threadIdx.x;
 
+    // So little work takes as long as its loads are waited for, so all are asked for at once.
+    const Real zero = origin(x, c), old_mean = running_mean(c), old_var = running_var(c);
     Real first = 0, second = 0;
-#pragma unroll 12
-    for (int share = lane; share < Shares::size(0); share += WARP) {
-        first += shares(share, 0, c);
-        second += shares(share, 1, c);
+#pragma unroll
+    for (int turn = 0; turn < ceil_div(Shares::size(0), WARP); ++turn) {
+        const int share = turn * WARP + lane;
+        first += share < Shares::size(0) ? shares(share, 0, c) : 0;
+        second += share < Shares::size(0) ? shares(share, 1, c) : 0;
     }
     first = warp_sum(first) / COUNT;
     second = warp_sum(second) / COUNT;
     if (lane != 0) return;
 
     const Real variance = second < first * first ? 0 : second - first * first;
-    mean(c) = origin(x, c) + first;
+    mean(c) = zero + first;
     invstd(c) = 1 / sqrt(variance + Real(P::eps));
-    running_mean(c) += MOMENTUM * (mean(c) - running_mean(c));
-    running_var(c) += MOMENTUM * (variance * COUNT / (COUNT - 1) - running_var(c));
+    running_mean(c) = old_mean + MOMENTUM * (mean(c) - old_mean);
+    running_var(c) = old_var + MOMENTUM * (variance * COUNT / (COUNT - 1) - old_var);
     if (c == 0) batches(0) += 1;
 }
