@@ -117,7 +117,7 @@ def _why_alone(graph: PlanGraph, node: PlanNode, device: str) -> str:
     if not isinstance(node.layer, Bias | BatchNorm | nn.Add | nn.ReLU | MaxPool):
         return ""
     if device == "cpu":
-        return "not fused: a CPU's tails have no add, and need batch norm or something to pool"
+        return "not fused: a CPU fuses only what follows batch norm or leads into max pooling"
     if _adds_two(node):
         return (
             "not fused: no batch norm before it, and no ReLU or pooling after it, is free to join"
