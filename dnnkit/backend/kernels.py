@@ -2,12 +2,15 @@
 
 import functools
 import re
+from collections.abc import Callable
+from contextvars import ContextVar
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from dnnkit.backend.devices import Array, cupy
+from dnnkit.backend.threads import share_out
 
 THREADS = 256
 OPTIONS = ("--std=c++17",)
@@ -23,6 +26,11 @@ _C_TYPES = {
     "uint32": "unsigned",
     "uint8": "unsigned char",
 }
+_MOST_COMPILERS = 8  # that work side by side
+_COMPILING = 1e10  # the operations of a matrix product that takes as long as compiling a kernel
+
+# During a rehearsal, the kernels that were not there, each with its source and shared memory.
+_missed: ContextVar[dict[Any, tuple[str, int]] | None] = ContextVar("missed", default=None)
 
 
 def blocks_for(work: int, per_block: int = THREADS) -> int:
@@ -67,17 +75,25 @@ class Kernel:
             constants["numbers"] = len(numbers)
         forms = [None if a is None else (a.dtype, a.shape, a.strides) for a in arrays]
         key = (*forms, *constants.items())
+        if (missed := _missed.get()) is not None:
+            if key not in self._compiled:
+                missed[self, key] = self.source(arrays, constants), shared_bytes
+            return
         if key not in self._compiled:
-            kernel = cupy().RawKernel(self.source(arrays, constants), self.name, _options())
-            if shared_bytes:  # more than 48 KiB must be asked for
-                kernel.max_dynamic_shared_size_bytes = shared_bytes
-            self._compiled[key] = kernel
+            self._compile(key, self.source(arrays, constants), shared_bytes)
         grid = (blocks,) if isinstance(blocks, int) else blocks
         pointers = tuple(array for array in arrays if array is not None)
         if numbers is not None:  # CuPy passes a record by value
             pointers += (numbers.view([("along", np.int32, numbers.shape)]),)
         if all(grid):
             self._compiled[key](grid, (threads,), pointers, shared_mem=shared_bytes)
+
+    def _compile(self, key: tuple[Any, ...], source: str, shared_bytes: int) -> None:
+        kernel = cupy().RawKernel(source, self.name, _options())
+        kernel.compile()
+        if shared_bytes:  # more than 48 KiB must be asked for
+            kernel.max_dynamic_shared_size_bytes = shared_bytes
+        self._compiled[key] = kernel
 
     def source(self, arrays: tuple[Array | None, ...], constants: dict[str, float]) -> str:
         """The file's text, followed by an entry point that fills in the template."""
@@ -102,6 +118,28 @@ class Kernel:
             f'extern "C" __global__ void __launch_bounds__(Constants::threads)\n'
             f"{self.name}({parameters}) {{\n    {self.function}<Constants>({arguments});\n}}\n"
         )
+
+
+def rehearse(function: Callable[[], object]) -> None:
+    """Compile the kernels that `function` launches, side by side instead of one after another.
+
+    To learn which they are, it is called with every `Kernel` launch left out. Other libraries'
+    work still runs, so all that it writes is rubbish, and it must not look at its own results.
+    """
+    missed: dict[Any, tuple[str, int]] = {}
+    token = _missed.set(missed)
+    try:
+        function()
+    finally:
+        _missed.reset(token)
+    jobs, gpu = iter(missed.items()), cupy().cuda.Device().id
+
+    def work(_: slice) -> None:  # some kernels take ten times as long, so whoever is free goes on
+        with cupy().cuda.Device(gpu):
+            for (kernel, key), (source, shared_bytes) in jobs:
+                kernel._compile(key, source, shared_bytes)
+
+    share_out(work, min(len(missed), _MOST_COMPILERS), len(missed) * _COMPILING)
 
 
 def element_strides(array: Array) -> tuple[int, ...]:

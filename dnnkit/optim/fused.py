@@ -71,8 +71,7 @@ class FusedUpdate(Update):
         page[1:, 0] = rates
         self.page = self.ledger[: len(page)]
         self.page.set(page)
-        if self.live is not None:
-            backend.assign(self.backup, self.live)
+        self._keep_statistics()
 
     def __call__(self, losses: Array, hits: Array | None) -> None:
         for (_, gradients, *_), shares in zip(self.runs, self.shares, strict=True):
@@ -94,12 +93,19 @@ class FusedUpdate(Update):
             _guard(blocks_for(self.live.size), self.verdict, self.live, self.backup)
 
     def end(self) -> np.ndarray:
-        if self.live is not None:
-            backend.assign(self.live, self.backup)
+        self._restore_statistics()
         page = self.page.get()
         self.loss_scale.value = float(page[0, 1])
         self.loss_scale.streak, self.memory.updates, taken = map(int, page[0, 2:5])
         return page[1 : 1 + taken]
+
+    def _keep_statistics(self) -> None:
+        if self.live is not None:
+            backend.assign(self.backup, self.live)
+
+    def _restore_statistics(self) -> None:
+        if self.live is not None:
+            backend.assign(self.live, self.backup)
 
     def _rule(self) -> tuple[Kernel, dict[str, Any]]:
         o = self.optimizer

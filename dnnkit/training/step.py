@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from dnnkit import nn
-from dnnkit.backend import Array, random, workspace
+from dnnkit.backend import Array, kernels, random, workspace
 from dnnkit.backend.capture import Recorder
 from dnnkit.datasets.batches import Batches
 from dnnkit.nn.layer import is_built_in
@@ -47,7 +47,7 @@ class Stepper:
         self.plans: dict[tuple[int, bool], Plan] = {}
         self.replays: dict[int, Callable[[], None]] = {}
         self.probes: dict[Any, Any] = {}  # probe.py keeps its copies of the model here
-        self.sizes_run: set[int] = set()
+        self.sizes_run: set[int] = set()  # whose slow first step, which compiles, is behind them
         self.built_from = settings_of(trainer)  # only now, for the update may have moved arrays
         # Kept alive, so that no other array can take an `id` that is in `built_from`.
         self.arrays = [state.data for state in self.model._collect(nn.Buffer).values()]
@@ -65,16 +65,15 @@ class Stepper:
             self.plans[size, training] = plan
         return self.plans[size, training]
 
-    def has_run(self, size: int) -> bool:
-        """Whether the slow first step at this size, which compiles, is behind it."""
-        return size in self.sizes_run
-
     def run(self, size: int, rates: Sequence[float], scale: LossScale, history: History) -> None:
         """Take a step at each rate, on batches of one size, and record those that were sound."""
         plan = self.plan(size, True)
         self.sizes_run.add(size)
         self.update.begin(len(history), rates, scale)
         try:
+            if not plan.why_not_captured and size not in self.replays:
+                kernels.rehearse(lambda: self._step(plan))
+                self.update._restore_statistics()  # array code may have filled them with rubbish
             for _ in rates:
                 if replay := self.replays.get(size):
                     replay()

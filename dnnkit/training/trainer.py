@@ -216,7 +216,7 @@ class Trainer:
             rates = [self._rate(step) for step in range(first, first + count)]
             stepper.batches.shuffle(self.seed, epoch, self.augment or Augment())
 
-            steady, began = stepper.has_run(size), time.perf_counter()
+            steady, began = size in stepper.sizes_run, time.perf_counter()
             stepper.run(size, rates, self._scale, self.history)
             if self.step < first + count:
                 raise failures.not_finite(self)

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from dnnkit import backend
-from dnnkit.backend import Array, devices, memory, random, timing, workspace
+from dnnkit.backend import Array, devices, kernels, memory, random, timing, workspace
 from dnnkit.backend.dtypes import FLOAT32, FLOAT64, TOLERANCE
 from dnnkit.backend.tables import ShownAsTable, Table
 from dnnkit.backend.units import format_bytes, format_seconds
@@ -128,6 +128,9 @@ class _Track:
     def best_of(self, algorithm: Algorithm, settings: Sequence[int]) -> Entry:
         """The fastest setting that gives the right answer."""
         entries, reasons = [], []
+        if algorithm.kernel_files:
+            operands = (*self.operands, self.result)
+            kernels.rehearse(lambda: [algorithm.run(self.problem, s, *operands) for s in settings])
         for setting in settings:
             try:
                 entries.append(self.run(algorithm, setting))

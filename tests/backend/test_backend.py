@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from dnnkit import backend
-from dnnkit.backend import devices, random
+from dnnkit.backend import devices, kernels, random
 from dnnkit.backend.capture import Recorder
 from dnnkit.backend.dtypes import FLOATS
 
@@ -70,3 +70,28 @@ def test_a_graph_keeps_its_memory_to_itself_and_then_gives_it_back():
     assert not any(array.any() for array in bystanders)
     del replay, bystanders
     assert pool.used_bytes() <= before
+
+
+@pytest.mark.gpu
+def test_a_rehearsal_compiles_every_kernel_and_launches_none(monkeypatch, three_threads):
+    cp, add = devices.cupy(), backend.Kernel(kernels.__file__, "adding.cu", "add")
+    sums = [(cp.zeros(n), cp.ones(n), cp.ones(n)) for n in range(1, 6)]
+
+    def work():
+        for arrays in sums:
+            add(1, *arrays, lanes=1)
+
+    kernels.rehearse(work)
+    assert not any(total.any() for total, *_ in sums)
+    monkeypatch.delattr(cp, "RawKernel")
+    work()
+    assert all((total == 2).all() for total, *_ in sums)
+
+
+@pytest.mark.gpu
+def test_a_rehearsal_reports_a_kernel_that_does_not_compile(three_threads):
+    cp, add = devices.cupy(), backend.Kernel(kernels.__file__, "adding.cu", "add")
+    x = cp.ones(4)
+    with pytest.raises(cp.cuda.compiler.CompileException, match="lanes"):
+        kernels.rehearse(lambda: [add(1, x, x, x, lanes=2), add(1, x, x, x)])
+    assert (backend.add(x, x, "NCHW") == 2).all()

@@ -164,6 +164,20 @@ def test_a_step_that_is_not_finite_changes_nothing(device):
     assert np.isfinite(trainer.fit(steps=3, progress=False).loss).all()
 
 
+@pytest.mark.gpu
+def test_rehearsing_a_step_leaves_no_trace_in_statistics_kept_by_array_code():
+    def model():
+        layers = (nn.Conv2d(1, 8, 5, 3), nn.BatchNorm2d(8, momentum=None), nn.Flatten())
+        return nn.Sequential(*layers, nn.Linear(512, 10))
+
+    trainers = [make(device, model, precision="float64") for device in ("cuda", "cpu")]
+    for trainer in trainers:
+        trainer.fit(epochs=2, progress=False)  # with a second size, the last batch's
+    assert not trainers[0].plan.why_not_captured
+    for ours, plain in zip(*(t.model.state_dict().values() for t in trainers), strict=True):
+        np.testing.assert_allclose(ours, plain, rtol=1e-9, atol=1e-10, equal_nan=False)
+
+
 def test_float16_skips_overflowed_steps_and_lowers_its_scale(device):
     trainer = make(device, with_norm, precision="float16")
     trainer._scale.value, before = 2.0**26, trainer.model.state_dict()
