@@ -6,7 +6,9 @@ import numpy as np
 import pytest
 from sampler import MARKUP, Sampler
 
+from dnnkit_widgets.drawing.charts import Axis, Bars
 from dnnkit_widgets.drawing.frames import pack
+from dnnkit_widgets.drawing.stills import sheet
 
 
 def test_arrays_travel_as_buffers_and_the_rest_as_strict_json():
@@ -47,6 +49,11 @@ def test_a_view_comes_with_a_still():
     assert data.keys() == {"application/vnd.jupyter.widget-view+json", "image/png", "text/plain"}
     titles = [axes.get_title("left") for axes in Sampler().still().axes]
     assert {"Lines", "Bars", "Maps", "Histogram"} < set(titles)
+
+
+def test_a_still_writes_thousands_out():
+    (axes,) = sheet({"bars": Bars("Sizes", list("abc"), [1411.2, 66.31, 2e7], Axis())}).axes
+    assert [text.get_text() for text in axes.texts] == ["1,411", "66.3", "2e+07"]
 
 
 @pytest.fixture

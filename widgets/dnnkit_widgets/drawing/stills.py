@@ -33,7 +33,7 @@ COLOURS = {
 }
 _PALETTES = {"signed": "RdBu_r", "magnitude": "viridis", "counts": "Blues", "grey": "gray"}
 _FORMATS = {
-    "number": "{:.3g}".format,
+    "number": lambda value: f"{value:,.0f}" if 100 <= abs(value) < 1e6 else f"{value:.3g}",
     "count": "{:,.0f}".format,
     "percent": lambda share: f"{100 * share:.3g}%",
     "seconds": lambda value: ticker.EngFormatter("s")(float(f"{value:.3g}")),
