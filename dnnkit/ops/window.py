@@ -32,6 +32,15 @@ class Window:
     def overlaps(self) -> bool:
         return any(span > stride for span, stride in zip(self.span, self.stride, strict=True))
 
+    @property
+    def pads(self) -> bool:
+        return any(map(any, self.padding))
+
+    def tiles(self, size: Shape) -> bool:
+        """Whether every pixel is in exactly one window, and no window holds padding."""
+        abutting = self.kernel == self.stride == self.span and not self.pads
+        return abutting and all(n % k == 0 for n, k in zip(size, self.kernel, strict=True))
+
     def padded_size(self, size: Shape) -> Shape:
         return tuple(b + n + a for n, (b, a) in zip(size, self.padding, strict=True))
 
@@ -75,9 +84,9 @@ class Window:
 
     def padded(self, x: Array, layout: str, value: float = 0.0) -> Array:
         """`pad` into a new array; or `x` itself, if there is no padding."""
-        shape = (*x.shape[:2], *self.padded_size(x.shape[2:]))
-        if shape == x.shape:
+        if not self.pads:
             return x
+        shape = (*x.shape[:2], *self.padded_size(x.shape[2:]))
         return self.pad(x, backend.empty(shape, x.dtype, backend.device_of(x), layout), value)
 
     def padded_zeros(self, input_shape: Shape, like: Array, layout: str) -> Array:

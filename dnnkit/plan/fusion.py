@@ -102,9 +102,7 @@ def _tiles_exactly(node: PlanNode) -> bool:
     if not isinstance(node.layer, nn.MaxPool2d):
         return False
     window, size = node.layer.window, node.inputs[0].shape[2:]  # type: ignore[index]
-    covered = tuple(n * k for n, k in zip(node.shape[2:], window.kernel, strict=True))
-    plain = window.kernel == window.stride == window.span and not any(map(any, window.padding))
-    return plain and covered == size and math.prod(window.kernel) <= 16
+    return window.tiles(size) and math.prod(window.kernel) <= 16
 
 
 _TAIL = (_is_per_channel, _adds_two, _is(nn.ReLU), _tiles_exactly)

@@ -9,7 +9,7 @@ Each core takes a *band* of the image, and does both the copying and the product
 """
 
 import numpy as np
-from numpy.lib.stride_tricks import as_strided
+from numpy.lib.stride_tricks import as_strided, sliding_window_view
 
 from dnnkit import backend
 from dnnkit.backend import threads, workspace
@@ -41,7 +41,7 @@ class Im2colRows(Algorithm):
         third = {
             "forward": (0,),
             "backward_data": (height + r - 1, k, q, n),  # dy, spread out and padded
-            "backward_weights": (q, r * c * s, k),  # one row's shares of dw
+            "backward_weights": (q, r * c * s, k),  # the shares of dw in a batch of products
         }[problem.direction]
         return [
             Scratch(problem.padded_shape, problem.dtype, "CHWN"),
@@ -53,7 +53,7 @@ class Im2colRows(Algorithm):
         self, problem: ConvProblem, setting: int, x: np.ndarray, w: np.ndarray, y: np.ndarray
     ) -> None:
         padded, strips, _ = workspace.borrow("cpu", self.scratch(problem, setting))
-        problem.window.pad(x, padded)
+        padded = problem.window.pad(x, padded) if problem.window.pads else x
         filters = w.transpose(0, 2, 1, 3).reshape(len(w), -1)  # (K, R · C · S)
 
         def convolve(band: slice) -> None:
@@ -85,15 +85,18 @@ class Im2colRows(Algorithm):
         self, problem: ConvProblem, setting: int, x: np.ndarray, dy: np.ndarray, dw: np.ndarray
     ) -> None:
         padded, strips, shares = workspace.borrow("cpu", self.scratch(problem, setting))
-        problem.window.pad(x, padded)
+        padded = problem.window.pad(x, padded) if problem.window.pads else x
         k, c, r, s = dw.shape
 
         def correlate(band: slice) -> np.ndarray:
             columns = _split(_unfold(problem, padded, strips, band), setting)
             gradients = _split(_by_row(dy)[:, :, band], setting).swapaxes(2, 3)
-            mine, total = shares[band][: columns.shape[1]], np.zeros_like(shares[0])
-            for a, b in zip(columns, gradients, strict=True):
-                total += np.matmul(a, b, out=mine).sum(axis=0)
+            # As many rows at once as there is room for: between calls, threads queue for Python.
+            mine = shares[band].reshape(-1, columns.shape[1], *shares.shape[1:])
+            total = np.zeros_like(shares[0])
+            for row in range(0, len(columns), len(mine)):
+                a, b = columns[row : row + len(mine)], gradients[row : row + len(mine)]
+                total += np.matmul(a, b, out=mine[: len(a)]).sum(axis=(0, 1))
             return total
 
         total = np.sum(threads.share_out(correlate, dy.shape[3], problem.flops), axis=0)
@@ -110,8 +113,9 @@ def _unfold(
 ) -> np.ndarray:
     """Fill a band of the strips, and view it as each output row's matrix: (P, R · C · S, Q, N)."""
     (r, s), (down, across), p = problem.kernel_size, problem.stride, problem.output_shape[2]
-    for tap in range(s):
-        strips[:, tap::s, band] = _by_row(padded)[:, :, tap::across][:, :, band]
+    windows = sliding_window_view(_by_row(padded), s, axis=2)[:, :, ::across]  # (H, C, Q, N, S)
+    taps = strips.reshape(len(strips), -1, s, *strips.shape[2:])  # (H, C, S, Q, N)
+    taps[:, :, :, band] = np.moveaxis(windows[:, :, band], 4, 2)
     return _stacked(strips[:, :, band], r, down, p)
 
 

@@ -29,7 +29,10 @@ def forward(window: Window, x: Array, layout: str) -> tuple[Array, Array]:
 
 def backward(window: Window, dy: Array, winners: Array, input_shape: Shape, layout: str) -> Array:
     xp, dy = backend.namespace(dy), backend.widen(dy)
-    padded = window.padded_zeros(input_shape, dy, layout)
+    if window.tiles(input_shape[2:]):  # every pixel is about to be written
+        padded = backend.empty(input_shape, dy.dtype, backend.device_of(dy), layout)
+    else:
+        padded = window.padded_zeros(input_shape, dy, layout)
     for number, (_, region) in enumerate(window.taps(dy.shape[2:])):
         if window.overlaps:
             padded[region] += dy * (winners == number)  # a pixel may win several windows
