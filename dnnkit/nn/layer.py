@@ -224,9 +224,10 @@ class Layer:
         for name, value in vars(self).items():
             if isinstance(value, kind):
                 found[name] = value
-            elif isinstance(value, list | tuple | dict):
-                items = value.items() if isinstance(value, dict) else enumerate(value)
-                found |= {f"{name}.{key}": item for key, item in items if isinstance(item, kind)}
+            elif isinstance(value, (list, tuple, dict)):
+                for key, item in value.items() if isinstance(value, dict) else enumerate(value):
+                    if isinstance(item, kind):
+                        found[f"{name}.{key}"] = item
         return found
 
     def _collect(self, kind: type[Held]) -> dict[str, Held]:

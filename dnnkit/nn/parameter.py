@@ -42,7 +42,8 @@ class Buffer:
         return view
 
     def _saved(self) -> np.ndarray:
-        return np.array(backend.to_numpy(self._data))
+        on_host = backend.to_numpy(self._data)  # from a GPU, this is a copy already
+        return np.array(on_host) if on_host is self._data else on_host
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}(shape={self.shape}, dtype={self._data.dtype.name})"

@@ -114,10 +114,10 @@ def settings_of(trainer: "Trainer") -> tuple[Any, ...]:
     """Everything that a compiled step has built in. The rate and the loss scale it reads afresh."""
     layers: list[Any] = []
     for _, layer in trainer.model.named_layers():
-        options, held = is_built_in(type(layer)), layer._held(nn.Buffer).values()
+        held, changing = layer._held(nn.Buffer).values(), (*layer._saves, "training")
         layers += [layer, *((id(state.data), getattr(state, "frozen", None)) for state in held)]
-        for name, value in vars(layer).items():
-            if options and name[0] != "_" and name not in (*layer._saves, "training"):
+        for name, value in vars(layer).items() if is_built_in(type(layer)) else ():
+            if name[0] != "_" and name not in changing:
                 layers.append(dict(value) if isinstance(value, dict) else value)
     optimizer, loss = trainer.optimizer, trainer.loss
     return (

@@ -208,7 +208,8 @@ class Trainer:
     def _burst(self, most: int, seconds: float) -> int:
         """Steps of one batch size within one epoch, between which the host has nothing to say."""
         with self._working() as stepper:
-            failures.check_trainable(self.model)
+            if not stepper.sizes_run:  # freezing a layer makes a new stepper
+                failures.check_trainable(self.model)
             first, (epoch, place) = self.step, divmod(self.step, self.steps_per_epoch)
             left = len(self.data.train) - place * self.batch_size
             size = min(left, self.batch_size)

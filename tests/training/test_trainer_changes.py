@@ -77,6 +77,17 @@ def test_a_frozen_model_can_be_tested_but_not_trained():
         trainer.advance()
 
 
+def test_a_model_frozen_in_mid_run_is_refused_until_it_is_thawed():
+    trainer = make()
+    trainer.advance()
+    trainer.model.freeze()
+    for _ in range(2):
+        with pytest.raises(ValueError, match="nothing to train"):
+            trainer.advance()
+    trainer.model.freeze(False)
+    assert trainer.advance() == 1 and trainer.step == 2
+
+
 def test_layers_inside_your_own_get_their_modes_back():
     class Wrapper(nn.Layer):
         def __init__(self):

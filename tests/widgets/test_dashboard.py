@@ -3,12 +3,12 @@
 import base64
 from pathlib import Path
 
-import nbformat
 import numpy as np
 import pytest
 
 pytest.importorskip("playwright", reason="needs playwright, from the test extra")
 
+import nbformat
 from dashboard_driver import IMPORTS, Dashboard
 from lab_driver import expect, pixels, read_chart, to_number, wait_until
 

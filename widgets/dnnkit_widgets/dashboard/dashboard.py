@@ -15,7 +15,7 @@ from dnnkit_widgets.drawing.view import View
 
 _FRAME_SECONDS = 0.095
 _NOTICEABLE = 0.03  # seconds
-_SHARE = 0.12  # of the time, at most, goes to looking inside a network that is training
+_SHARE = 0.1  # of the time, at most, goes to looking inside a network that is training
 
 
 class Dashboard(View):
