@@ -10,7 +10,7 @@ from string import Template
 from typing import Any
 
 from dnnkit.course import lessons
-from dnnkit.course.report import SEED_VARIABLE
+from dnnkit.course.checker.report import SEED_VARIABLE
 
 SEED_FILE = "private-seed.txt"
 SKIP_TAG = "skip-execution"  # obeyed by the programs that run notebooks, and not by JupyterLab

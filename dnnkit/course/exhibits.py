@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from dnnkit.course.diagnosis import Finding, Trial
-from dnnkit.course.trials import AGAIN, LayerCase
-from dnnkit.course.values import Value, exact, is_numeric, same_form, wrong_places
+from dnnkit.course.checker.diagnosis import Finding, Trial
+from dnnkit.course.checker.trials import AGAIN, LayerCase
+from dnnkit.course.checker.values import Value, exact, is_numeric, same_form, wrong_places
 
 ROWS, COLUMNS, PLANES = 8, 9, 4  # the most that is shown of one array
 TOO_HIGH, TOO_LOW = "226, 88, 34", "52, 136, 210"

@@ -7,7 +7,7 @@ from student_layers import subclass
 
 import dnnkit as dk
 from dnnkit import nn
-from dnnkit.course import catalogue
+from dnnkit.course.checker import catalogue
 
 LAYERS = [e.reference for name, e in catalogue.known().items() if hasattr(nn, name)]
 WITHOUT_A_MODULE = {

@@ -14,7 +14,7 @@ import torch
 
 import dnnkit as dk
 from dnnkit import nn
-from dnnkit.course import catalogue
+from dnnkit.course.checker import catalogue
 
 STUDENTS = (
     student_by_hand,

@@ -6,7 +6,8 @@ from student_layers import blank, subclass
 
 import dnnkit as dk
 from dnnkit import nn
-from dnnkit.course import Probe, catalogue, exercise, numbers
+from dnnkit.course import Probe, exercise, numbers
+from dnnkit.course.checker import catalogue
 
 
 @pytest.fixture(autouse=True)

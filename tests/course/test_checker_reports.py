@@ -9,7 +9,7 @@ from student_layers import blank, subclass
 
 import dnnkit as dk
 from dnnkit import nn
-from dnnkit.course import catalogue
+from dnnkit.course.checker import catalogue
 
 # ---- Unfinished and borrowed
 

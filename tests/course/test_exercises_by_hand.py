@@ -4,7 +4,7 @@ import numpy as np
 import torch
 
 import dnnkit as dk
-from dnnkit.course import catalogue
+from dnnkit.course.checker import catalogue
 
 
 def test_the_references_are_pytorchs():

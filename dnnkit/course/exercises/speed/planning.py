@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from dnnkit.backend import Array
-from dnnkit.course.catalogue import exercise
-from dnnkit.course.probes import numbers
+from dnnkit.course.checker.catalogue import exercise
+from dnnkit.course.checker.probes import numbers
 
 
 def races(rng: np.random.Generator) -> Iterator[tuple[Any, ...]]:

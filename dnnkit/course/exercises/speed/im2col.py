@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 
 from dnnkit.backend import Array, Shape
-from dnnkit.course.catalogue import exercise
-from dnnkit.course.exercises.windows import ORDERS, gather, scatter, spread, without_stride
-from dnnkit.course.probes import numbers
+from dnnkit.course.checker.catalogue import exercise
+from dnnkit.course.checker.probes import numbers
+from dnnkit.course.exercises.layers.windows import ORDERS, gather, scatter, spread, without_stride
 from dnnkit.ops.window import Window
 
 _GEOMETRIES = [  # the input's shape, kernel_size, stride, padding

@@ -9,8 +9,8 @@ import numpy as np
 
 from dnnkit import nn
 from dnnkit.backend import Array
-from dnnkit.course.catalogue import Exercise, Probes, exercise
-from dnnkit.course.probes import Probe, numbers
+from dnnkit.course.checker.catalogue import Exercise, Probes, exercise
+from dnnkit.course.checker.probes import Probe, numbers
 from dnnkit.nn.activations import Activation
 from dnnkit.nn.activations import sigmoid as logistic
 from dnnkit.ops.loss import log_softmax

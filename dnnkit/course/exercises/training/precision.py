@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 from dnnkit.backend import Array
-from dnnkit.course.catalogue import exercise
-from dnnkit.course.probes import Probe, numbers
+from dnnkit.course.checker.catalogue import exercise
+from dnnkit.course.checker.probes import Probe, numbers
 
 
 def moments(rng: np.random.Generator) -> Iterator[tuple[Any, ...]]:

@@ -6,8 +6,8 @@ import numpy as np
 
 from dnnkit import nn
 from dnnkit.backend import Array
-from dnnkit.course.catalogue import exercise
-from dnnkit.course.probes import numbers
+from dnnkit.course.checker.catalogue import exercise
+from dnnkit.course.checker.probes import numbers
 
 
 def bodies(rng: np.random.Generator) -> Iterator[tuple[nn.Layer, Array, Array]]:

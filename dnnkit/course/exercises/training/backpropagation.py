@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 from dnnkit.backend import Array
-from dnnkit.course.catalogue import exercise
-from dnnkit.course.probes import numbers
+from dnnkit.course.checker.catalogue import exercise
+from dnnkit.course.checker.probes import numbers
 
 Function = Callable[[Array], float]
 NO_RELU = (

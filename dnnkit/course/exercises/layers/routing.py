@@ -7,9 +7,9 @@ import numpy as np
 
 from dnnkit import nn
 from dnnkit.backend import Array
-from dnnkit.course.catalogue import exercise
-from dnnkit.course.exercises.windows import along
-from dnnkit.course.probes import Probe, numbers
+from dnnkit.course.checker.catalogue import exercise
+from dnnkit.course.checker.probes import Probe, numbers
+from dnnkit.course.exercises.layers.windows import along
 from dnnkit.ops import resample
 
 Arrays = tuple[Array, ...]

@@ -11,10 +11,10 @@ from typing import Any, Literal
 
 import numpy as np
 
-from dnnkit.course import explanations
-from dnnkit.course.catalogue import Exercise, Mistake, UnknownName, call_by_name
-from dnnkit.course.trials import AGAIN, Case, Outcome, Part, prepare, split
-from dnnkit.course.values import Value, agree, same_form, snapshot
+from dnnkit.course.checker import explanations
+from dnnkit.course.checker.catalogue import Exercise, Mistake, UnknownName, call_by_name
+from dnnkit.course.checker.trials import AGAIN, Case, Outcome, Part, prepare, split
+from dnnkit.course.checker.values import Value, agree, same_form, snapshot
 
 EVIDENCE = 2  # the probes on which a known mistake must give the student's wrong answer
 FLAWED = 0.5  # the credit for right numbers from code that would still break a network

@@ -76,7 +76,7 @@ class Exercise:
 
     def verify(self, *, seeds: int = 3) -> None:
         """Raise unless the probes expose every known mistake, and tell each from all the others."""
-        from dnnkit.course.diagnosis import verify  # which itself builds on this module
+        from dnnkit.course.checker.diagnosis import verify  # which itself builds on this module
 
         for seed in range(seeds):
             verify(self, np.random.default_rng(seed))
@@ -133,8 +133,8 @@ def _origin(exercise: Exercise) -> str:
 
 def known() -> Mapping[str, Exercise]:
     """Every exercise by name. Each module in exercises/ adds its own when it is first imported."""
-    for module in pkgutil.iter_modules(importlib.import_module(BUILT_IN).__path__):
-        importlib.import_module(f"{BUILT_IN}.{module.name}")
+    for module in pkgutil.walk_packages(importlib.import_module(BUILT_IN).__path__, f"{BUILT_IN}."):
+        importlib.import_module(module.name)
     return _known
 
 

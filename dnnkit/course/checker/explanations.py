@@ -6,12 +6,12 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from dnnkit.course import ownership
-from dnnkit.course.trials import AGAIN, Misuse, Part
-from dnnkit.course.values import Value, exact, is_numeric, same_form
+from dnnkit.course.checker import ownership
+from dnnkit.course.checker.trials import AGAIN, Misuse, Part
+from dnnkit.course.checker.values import Value, exact, is_numeric, same_form
 
 if TYPE_CHECKING:
-    from dnnkit.course.diagnosis import Trial
+    from dnnkit.course.checker.diagnosis import Trial
 
 
 def modified(method: str, name: str) -> str:

@@ -6,8 +6,8 @@ import re
 from collections.abc import Callable, Sequence
 
 from dnnkit.course import exhibits
-from dnnkit.course.diagnosis import Finding
-from dnnkit.course.trials import FUNCTION
+from dnnkit.course.checker.diagnosis import Finding
+from dnnkit.course.checker.trials import FUNCTION
 
 SEED_VARIABLE = "DNNKIT_GRADING_SEED"
 

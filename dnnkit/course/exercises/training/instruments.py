@@ -7,8 +7,8 @@ import numpy as np
 from numpy.linalg import norm
 
 from dnnkit.backend import Array
-from dnnkit.course.catalogue import exercise
-from dnnkit.course.probes import Probe, numbers
+from dnnkit.course.checker.catalogue import exercise
+from dnnkit.course.checker.probes import Probe, numbers
 
 Loss = Callable[[Array], float]
 

@@ -13,9 +13,9 @@ from typing import Any
 import numpy as np
 
 from dnnkit import backend, nn
-from dnnkit.course.catalogue import Exercise
-from dnnkit.course.probes import Probe, numbers
-from dnnkit.course.trials import AGAIN, Case, LayerCase, Outcome, held_by, quietly
+from dnnkit.course.checker.catalogue import Exercise
+from dnnkit.course.checker.probes import Probe, numbers
+from dnnkit.course.checker.trials import AGAIN, Case, LayerCase, Outcome, held_by, quietly
 
 STEP = 1e-6
 MOST_VALUES = 20_000  # each costs two forward passes

@@ -11,9 +11,10 @@ import numpy as np
 
 from dnnkit import nn
 from dnnkit.backend import Array, Shape
-from dnnkit.course.catalogue import exercise
-from dnnkit.course.exercises import parameters
-from dnnkit.course.exercises.windows import (
+from dnnkit.course.checker.catalogue import exercise
+from dnnkit.course.checker.probes import Probe, numbers
+from dnnkit.course.exercises.layers import parameters
+from dnnkit.course.exercises.layers.windows import (
     ORDERS,
     add_scatter_mistakes,
     along,
@@ -21,7 +22,6 @@ from dnnkit.course.exercises.windows import (
     spread,
     without_stride,
 )
-from dnnkit.course.probes import Probe, numbers
 from dnnkit.nn.conv import Conv
 from dnnkit.ops.conv import BUILT_IN, Algorithm
 from dnnkit.ops.window import Window

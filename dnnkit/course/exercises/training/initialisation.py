@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from dnnkit.backend import Shape
-from dnnkit.course.catalogue import exercise
+from dnnkit.course.checker.catalogue import exercise
 
 
 def weight_shapes(rng: np.random.Generator) -> list[tuple[Shape]]:

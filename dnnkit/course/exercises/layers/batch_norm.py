@@ -8,10 +8,10 @@ import numpy as np
 
 from dnnkit import nn
 from dnnkit.backend import Array
-from dnnkit.course.catalogue import exercise
-from dnnkit.course.exercises import parameters
-from dnnkit.course.exercises.windows import along
-from dnnkit.course.probes import Probe, numbers
+from dnnkit.course.checker.catalogue import exercise
+from dnnkit.course.checker.probes import Probe, numbers
+from dnnkit.course.exercises.layers import parameters
+from dnnkit.course.exercises.layers.windows import along
 from dnnkit.nn.batch_norm import BatchNorm
 
 

@@ -7,9 +7,9 @@ import numpy as np
 
 from dnnkit import nn
 from dnnkit.backend import Array
-from dnnkit.course.catalogue import exercise
-from dnnkit.course.exercises import parameters
-from dnnkit.course.probes import Probe, numbers
+from dnnkit.course.checker.catalogue import exercise
+from dnnkit.course.checker.probes import Probe, numbers
+from dnnkit.course.exercises.layers import parameters
 
 
 def probes(rng: np.random.Generator) -> Iterator[Probe]:

@@ -13,10 +13,10 @@ import numpy as np
 
 from dnnkit import backend, nn
 from dnnkit.backend import random
-from dnnkit.course.catalogue import Exercise
-from dnnkit.course.ownership import Forbidden
-from dnnkit.course.probes import Probe, numbers
-from dnnkit.course.values import Value, agree, snapshot
+from dnnkit.course.checker.catalogue import Exercise
+from dnnkit.course.checker.ownership import Forbidden
+from dnnkit.course.checker.probes import Probe, numbers
+from dnnkit.course.checker.values import Value, agree, snapshot
 from dnnkit.nn.parameter import Counter
 from dnnkit.tuning.choice import fixed_rule
 

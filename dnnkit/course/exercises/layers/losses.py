@@ -8,15 +8,15 @@ import numpy as np
 
 from dnnkit import nn
 from dnnkit.backend import Array
-from dnnkit.course.catalogue import exercise
-from dnnkit.course.exercises.activations import (
+from dnnkit.course.checker.catalogue import exercise
+from dnnkit.course.checker.probes import Probe, numbers
+from dnnkit.course.exercises.layers.activations import (
     GLOBAL_SHIFT,
     NO_SHIFT,
     WRONG_AXIS,
     logits,
     naive_softmax,
 )
-from dnnkit.course.probes import Probe, numbers
 from dnnkit.nn.activations import sigmoid
 from dnnkit.ops.loss import log_softmax
 

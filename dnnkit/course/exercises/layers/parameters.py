@@ -1,7 +1,7 @@
 """The mistakes open to every layer that has a weight and a bias."""
 
 from dnnkit.backend import Array
-from dnnkit.course.catalogue import Exercise
+from dnnkit.course.checker.catalogue import Exercise
 
 SUM = "The loss has already taken the mean; here the gradients only add."
 

@@ -12,12 +12,12 @@ import numpy as np
 
 from dnnkit import nn
 from dnnkit.backend import devices
-from dnnkit.course import catalogue, ownership
-from dnnkit.course.catalogue import Exercise
-from dnnkit.course.diagnosis import Finding, Trial, diagnose
-from dnnkit.course.gradients import numerical_cases
-from dnnkit.course.report import Report
-from dnnkit.course.trials import FUNCTION, Case, prepare
+from dnnkit.course.checker import catalogue, ownership
+from dnnkit.course.checker.catalogue import Exercise
+from dnnkit.course.checker.diagnosis import Finding, Trial, diagnose
+from dnnkit.course.checker.gradients import numerical_cases
+from dnnkit.course.checker.report import Report
+from dnnkit.course.checker.trials import FUNCTION, Case, prepare
 from dnnkit.nn.layer import is_built_in
 
 PASSES = ("forward", "backward")

@@ -8,8 +8,8 @@ from numpy.fft import irfft2, rfft2
 from numpy.lib.stride_tricks import sliding_window_view
 
 from dnnkit.backend import Array, blocks_for
-from dnnkit.course.catalogue import exercise
-from dnnkit.course.probes import numbers
+from dnnkit.course.checker.catalogue import exercise
+from dnnkit.course.checker.probes import numbers
 
 
 def tiles(rng: np.random.Generator) -> Iterator[tuple[Any, ...]]:

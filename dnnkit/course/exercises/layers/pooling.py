@@ -9,8 +9,9 @@ import numpy as np
 
 from dnnkit import nn
 from dnnkit.backend import Array, Shape
-from dnnkit.course.catalogue import exercise
-from dnnkit.course.exercises.windows import (
+from dnnkit.course.checker.catalogue import exercise
+from dnnkit.course.checker.probes import Probe, numbers
+from dnnkit.course.exercises.layers.windows import (
     ORDERS,
     add_scatter_mistakes,
     along,
@@ -18,7 +19,6 @@ from dnnkit.course.exercises.windows import (
     spread,
     without_stride,
 )
-from dnnkit.course.probes import Probe, numbers
 from dnnkit.nn.pooling import Pool
 from dnnkit.ops.pool import average, maximum
 

@@ -1,0 +1,1 @@
+"""The checker: it runs a solution on small inputs, and says what is wrong with it."""

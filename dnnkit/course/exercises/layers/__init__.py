@@ -1,0 +1,1 @@
+"""Exercises on layers and losses."""

@@ -1,0 +1,1 @@
+"""Exercises on gradients, training and number formats."""
