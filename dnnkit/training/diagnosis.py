@@ -1,27 +1,55 @@
-"""Say in plain words what is wrong with a run. Each rule is one function, with its threshold in it.
+"""Say in plain words what is wrong with a run. Each check is one function, with its threshold.
 
-The thresholds are rules of thumb, set so that the course's networks raise none when all is well.
+The thresholds are rules of thumb, set so that no check fires on a healthy run of a built-in model.
 """
 
 import html
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from dnnkit import nn
+from dnnkit.training.history import History
+from dnnkit.training.statistics import Exponents, Statistics
 
-if TYPE_CHECKING:
-    from dnnkit.training.snapshot import Snapshot
+_WINDOW = 20  # the number of steps over which a noisy loss is averaged
 
-_WINDOW = 20  # steps over which a noisy loss is judged
+
+@dataclass(frozen=True)
+class Measurements:
+    """What the checks read: the run so far, and one forward and backward pass on the next batch."""
+
+    history: History
+    steps_per_epoch: int
+    base_lr: float  # the optimiser's rate, before the schedule multiplies it
+    lr: float  # the rate of the next step
+    precision: str
+    loss_scale: float
+    skips_overflow: bool  # whether a step whose gradients overflow is skipped, with no error
+    loss_function: nn.Loss
+    last_layer: nn.Layer
+    class_sizes: Mapping[str, int]  # training examples by class; empty unless the model classifies
+    inputs: Mapping[str, Sequence[str]]  # the names of each layer's inputs, in the order of forward
+
+    # The rest comes from the pass. `Snapshot` describes the values of the same names.
+    loss: float
+    outputs: np.ndarray  # the model's, (examples, ...)
+    activations: Mapping[str, Statistics]
+    gradients: Mapping[str, Statistics]
+    weight_gradients: Mapping[str, Statistics]
+    flow: Mapping[str, float]
+    updates: Mapping[str, float]
+    dead: Mapping[str, float]
+    saturated: Mapping[str, float]
+    exponents: Mapping[str, Exponents]  # read only if the precision is float16
 
 
 @dataclass(frozen=True)
 class Finding:
-    """`name` is for programs, such as "rate_too_high". `layer` is where it shows, if in one."""
+    """One problem. `name` is for programs, such as "rate_too_high". `layer` is where it appears."""
 
     name: str
     title: str
@@ -34,7 +62,7 @@ class Finding:
 
 
 class Diagnosis(Sequence[Finding]):
-    """Findings, the gravest first."""
+    """A sequence of findings, with the most serious first."""
 
     HEALTHY = "Nothing looks wrong"
 
@@ -64,267 +92,333 @@ class Diagnosis(Sequence[Finding]):
         return f'<div class="tex2jax_ignore mathjax_ignore">{body}</div>'
 
 
-def diagnose(snapshot: "Snapshot") -> Diagnosis:
-    found = {finding.name: finding for rule in _RULES for finding in rule(snapshot)}
-    explained = {symptom for cause in found for symptom in _EXPLAINS.get(cause, ())}
-    return Diagnosis([finding for name, finding in found.items() if name not in explained])
+def diagnose(run: Measurements) -> Diagnosis:
+    """Run every check, and return the findings that are not just a symptom of another finding."""
+    found = {finding.name: finding for check in _CHECKS for finding in check(run)}
+    symptoms = {symptom for cause in found for symptom in _SYMPTOMS.get(cause, ())}
+    return Diagnosis([finding for name, finding in found.items() if name not in symptoms])
 
 
-def _not_finite(snapshot: "Snapshot") -> Iterator[Finding]:
-    def finding(layer: str | None, where: str, evidence: str, advice: str) -> Finding:
-        return Finding("not_finite", f"The first NaN or infinity {where}", evidence, advice, layer)
+def check_finite(run: Measurements) -> Iterator[Finding]:
+    def finding(layer: str | None, source: str, evidence: str, advice: str) -> Finding:
+        title = f"The first NaN or infinity comes from {source}"
+        return Finding("not_finite", title, evidence, advice, layer)
 
-    for name, output in snapshot.activations.statistics.items():
+    for name, output in run.activations.items():
         if output.not_finite:
-            inputs = next(place.inputs for place in snapshot._places if place.name == name)
-            seen = [snapshot.activations.statistics[source] for source in inputs]
-            reach = max((max(-s.low, s.high) for s in seen), default=0)
+            inputs = [run.activations[source] for source in run.inputs[name]]
+            largest = max((max(-x.low, x.high) for x in inputs), default=0)
             yield finding(
                 name,
-                f"comes from layer {name}, going forward",
-                f"{output.not_finite:,} of its {output.count:,} outputs are not finite, though all "
-                f"its inputs are: they reach {reach:.3g}.",
+                f"the forward pass of layer {name}",
+                f"{output.not_finite:,} of its {output.count:,} outputs are not finite. All its "
+                f"inputs are finite, and the largest has size {largest:.3g}.",
                 "if those inputs or the layer's weights are huge, lower the learning rate. If not, "
                 "look in its forward for a log, root, exp or division.",
             )
             return
-    if not math.isfinite(snapshot.loss):
+    norms = (g.rms * math.sqrt(g.count) for g in run.weight_gradients.values())
+    norm = run.loss_scale * math.hypot(*norms)
+    if not math.isfinite(run.loss):
         yield finding(
             None,
-            "comes from the loss",
-            f"Every layer's output is finite, but the loss is {snapshot.loss}.",
+            "the loss",
+            f"Every layer's output is finite, but the loss is {run.loss}.",
             "check that the outputs are in the range that the loss expects, and lower the rate.",
         )
-    elif culprit := _first_bad_backward(snapshot):
+    elif not run.skips_overflow and (layer := _first_non_finite_backward(run)):
         yield finding(
-            culprit,
-            f"comes from layer {culprit}, going backward",
-            "The loss and the gradient that reaches the layer are finite; what it makes of "
-            "that gradient is not.",
+            layer,
+            f"the backward pass of layer {layer}",
+            "The loss and the gradient that the layer receives are finite, but a gradient that it "
+            "computes is not.",
             "look in its backward for a division by zero; or, if the gradients are huge, lower "
             "the learning rate or the loss scale.",
         )
-    elif (length := _gradient_length(snapshot)) > 1.8e19 and snapshot.precision != "float64":
+    elif norm > 1.8e19 and run.precision != "float64":
         yield finding(
             None,
-            "comes from the length of the gradient",
-            f"Every gradient is finite, but together they have length {length:.3g}, whose square "
-            "is too large for float32.",
+            "the gradient norm",
+            f"Every gradient is finite, but their norm is {norm:.3g}, and its square is too large "
+            "for float32.",
             "lower the learning rate or the loss scale.",
         )
 
 
-def _gradient_length(snapshot: "Snapshot") -> float:
-    parts = snapshot.weight_gradients.statistics.values()
-    return snapshot.loss_scale * math.hypot(*(part.rms * part.count**0.5 for part in parts))
-
-
-def _first_bad_backward(snapshot: "Snapshot") -> str | None:
-    """The layer nearest the loss that spoils the gradient of an input or of a parameter."""
-    if snapshot._trainer._scale.forgives(snapshot.precision == "float16"):
-        return None  # such a step is skipped; if all are, that is an overflow
-    for place in reversed(snapshot._places[1:]):
-        own = {f"{place.name}.{name}" for name in place.layer.parameters()}
-        results = [s for n, s in snapshot.weight_gradients.statistics.items() if n in own]
-        inputs = set(place.inputs) - {snapshot._places[0].name}  # training has no use for that one
-        results += [snapshot.gradients.statistics[source] for source in inputs]
+def _first_non_finite_backward(run: Measurements) -> str | None:
+    """The layer nearest to the loss that computes a gradient that is not finite."""
+    model_input, *layers = run.inputs
+    for layer in reversed(layers):
+        results = [g for name, g in run.weight_gradients.items() if name.startswith(f"{layer}.")]
+        results += [run.gradients[name] for name in run.inputs[layer] if name != model_input]
         if any(result.not_finite for result in results):
-            return place.name
+            return layer
     return None
 
 
-def _rate_too_high(snapshot: "Snapshot") -> Iterator[Finding]:
-    loss, rates, norms = snapshot.history.loss, snapshot.history.lr, snapshot.history.gradient_norm
-    if not len(loss):
+def check_loss_input(run: Measurements) -> Iterator[Finding]:
+    """These losses apply a softmax or a sigmoid themselves, so they need unbounded scores."""
+    if not isinstance(run.loss_function, nn.CrossEntropyLoss | nn.BCEWithLogitsLoss):
         return
-    first, recent, evidence = loss[0], np.median(loss[-_WINDOW:]), ""
-    peak = int(loss.argmax())
-    windows = loss[: len(loss) // _WINDOW * _WINDOW].reshape(-1, _WINDOW).mean(axis=1)
-    best, unlearnt = windows.min(initial=first), recent > 0.9 * first
-    still_as_high = snapshot._trainer._rate(snapshot.step) >= 0.5 * rates[peak]
-    too_high = 2 if len(loss) - peak > 3 * _WINDOW else 10  # a run may recover from a small leap
-    moves = np.where(np.isfinite(norms), rates * norms, 0)  # fresh weights have a length of a few
-    if still_as_high and unlearnt and loss[peak] > too_high * first:
-        evidence = f"The loss began at {first:.3g}, leapt to {loss[peak]:.3g} at step {peak + 1:,}"
-        evidence += f", and is now about {recent:.3g}."
-    elif not math.isfinite(snapshot.loss) and (move := moves[-1]) > 100:
-        evidence = f"Rate times gradient was {move:.3g} in the last step, far more than any weight."
-    elif unlearnt and moves.max() > 2 and any(_dead_relus(snapshot)):
-        evidence = f"Rate times gradient reached {moves.max():.3g} at step {moves.argmax() + 1:,}"
-        evidence += ", enough to throw the weights so far that ReLUs die."
-    elif recent > best + 0.4 * first and len(loss) >= 2 * _WINDOW:
-        evidence = f"The loss had come down to {best:.3g}, and has gone back up to {recent:.3g}."
-    if evidence:
+    y = run.outputs
+    own_softmax = 0 <= y.min() < y.max() <= 1 and np.allclose(y.sum(axis=1), 1, atol=0.01)
+    if own_softmax or isinstance(run.last_layer, nn.Softmax | nn.Sigmoid | nn.Tanh):
+        applied = "softmax" if own_softmax else type(run.last_layer).__name__.lower()
+        included = "softmax" if isinstance(run.loss_function, nn.CrossEntropyLoss) else "sigmoid"
         yield Finding(
-            "rate_too_high",
-            "The learning rate is too high",
-            f"{evidence} Steps at rate {rates[-1]:.3g} overshoot.",
-            "reset, and train at a tenth of the rate.",
+            "activation_before_loss",
+            f"The {applied} is applied twice"
+            if applied == included
+            else f"A {applied} is applied before the {included} of the loss",
+            f"The model ends with a {applied}, and {type(run.loss_function).__name__} applies its "
+            f"own {included}. Its inputs are then never larger than 1, so the loss cannot come "
+            "near 0, and learning is slow.",
+            f"remove the {applied} from the end of the model.",
+            list(run.inputs)[-1],
         )
 
 
-def _rate_too_low(snapshot: "Snapshot") -> Iterator[Finding]:
-    loss, ratios = snapshot.history.loss, snapshot.updates.values()
+def check_rate_too_high(run: Measurements) -> Iterator[Finding]:
+    rates, norms = run.history.lr, run.history.gradient_norm
+    if not len(rates) or run.history.loss[0] <= 0:  # the thresholds are multiples of the first loss
+        return
+    loss = np.append(run.history.loss, run.loss) if math.isfinite(run.loss) else run.history.loss
+    first, recent, peak = loss[0], np.median(loss[-_WINDOW:]), int(loss.argmax())
+    best = loss[: len(loss) // _WINDOW * _WINDOW].reshape(-1, _WINDOW).mean(1).min(initial=first)
+    rate_at_peak = rates[max(peak - _WINDOW, 0) : peak + 1].max()
+    limit = 2 if len(loss) - peak > 3 * _WINDOW else 10  # a run may recover from a small spike
+    untrained = recent > 0.9 * first
+    stuck = untrained and loss[peak] > limit * first and run.lr >= 0.5 * rate_at_peak
+    sizes = np.where(np.isfinite(norms), rates * norms, 0)  # initial weights have a norm of 1 to 10
+
+    if stuck or loss[-1] > 10 * first:
+        rate = rate_at_peak
+        evidence = f"The loss began at {first:.3g} and reached {loss[peak]:.3g} at step "
+        evidence += f"{peak + 1:,}. On the next batch it is {run.loss:.3g}."
+    elif not math.isfinite(run.loss) and sizes[-1] > 100:
+        rate = rates[-1]
+        evidence = f"Rate times gradient norm was {sizes[-1]:.3g} in the last step."
+    elif untrained and sizes.max() > 2 and any(check_dead_relus(run)):
+        rate = rates[sizes.argmax()]
+        evidence = f"Rate times gradient norm reached {sizes.max():.3g} at step "
+        evidence += f"{sizes.argmax() + 1:,}, and most units of a ReLU are now dead."
+    elif recent > best + 0.4 * first and len(loss) >= 2 * _WINDOW:
+        rate = rates[-_WINDOW:].max()
+        evidence = f"The loss had fallen to {best:.3g}, but its median over the last {_WINDOW} "
+        evidence += f"steps is {recent:.3g}."
+    else:
+        return
+    yield Finding(
+        "rate_too_high",
+        "The learning rate is too high",
+        f"{evidence} Steps at rate {rate:.3g} are too large.",
+        "reset, and train at a tenth of that rate.",
+    )
+
+
+def check_rate_zero(run: Measurements) -> Iterator[Finding]:
+    # A schedule may begin or end at 0. That is a problem only if training goes on at that rate.
+    if run.lr == 0 and (run.base_lr == 0 or (run.history.lr[-1:] == 0).any()):
+        source = "The schedule multiplies the rate by 0, so a" if run.base_lr else "A"
+        yield Finding(
+            "rate_zero",
+            "The learning rate is 0",
+            f"{source} step does not change the weights.",
+            "remove the schedule, or use a longer one." if run.base_lr else "set a rate above 0.",
+        )
+
+
+def check_rate_too_low(run: Measurements) -> Iterator[Finding]:
+    loss, ratios = run.history.loss, run.updates.values()
     if len(loss) < 2 * _WINDOW or not ratios:
         return
     first, recent = loss[:_WINDOW].mean(), loss[-_WINDOW:].mean()
-    untrained = not (chance := _chance(snapshot)) or recent > chance / 2
+    untrained = not (chance := _chance_loss(run)) or recent > chance / 2
     if untrained and recent > 0.95 * first and max(ratios) < 2e-4:
         yield Finding(
             "rate_too_low",
             "The learning rate is too low",
-            f"In {len(loss):,} steps the loss has gone from {first:.3g} to {recent:.3g}. A step "
-            f"changes no layer's weights by more than {max(ratios):.1e} of their size; about 1e-3 "
-            "is usual.",
-            "raise the rate tenfold, and again until the loss falls briskly.",
+            f"In {len(loss):,} steps the mean loss has gone from {first:.3g} to {recent:.3g}. A "
+            f"step changes no layer's weights by more than {max(ratios):.1e} of their size; about "
+            "1e-3 is usual.",
+            "multiply the rate by 10, and repeat until the loss falls quickly.",
         )
 
 
-def _chance(snapshot: "Snapshot") -> float | None:
-    """The cross-entropy of an even guess."""
-    if isinstance(snapshot._trainer.loss, nn.CrossEntropyLoss):
-        return math.log(snapshot._places[-1].shape[0])
+def _chance_loss(run: Measurements) -> float | None:
+    """The cross-entropy of giving every class the same probability. None for another loss."""
+    if isinstance(run.loss_function, nn.CrossEntropyLoss):
+        return math.log(run.outputs.shape[1])
     return None
 
 
-def _initial_loss(snapshot: "Snapshot") -> Iterator[Finding]:
-    first = snapshot.history.loss[0] if snapshot.step else snapshot.loss
-    if (chance := _chance(snapshot)) and 1.5 * chance + 0.5 < first < math.inf:
+def check_initial_loss(run: Measurements) -> Iterator[Finding]:
+    first = run.history.loss[0] if len(run.history) else run.loss
+    if (chance := _chance_loss(run)) and 1.5 * chance + 0.5 < first < math.inf:
         yield Finding(
             "wrong_initial_loss",
             "The loss starts too high",
-            f"It began at {first:.3g}, where an even guess scores ln {math.exp(chance):.0f} = "
-            f"{chance:.3g}: the untrained network is sure of itself, and wrong.",
-            "make the initial weights smaller, above all in the last layer.",
+            f"It began at {first:.3g}, but equal probabilities give ln {math.exp(chance):.0f} = "
+            f"{chance:.3g}. The untrained network gives high probabilities to wrong classes.",
+            "make the initial weights smaller, especially in the last layer.",
         )
 
 
-def _dead_relus(snapshot: "Snapshot") -> Iterator[Finding]:
-    dead = {name: share for name, share in snapshot.dead.items() if share >= 0.8}
-    if dead and snapshot.examples >= 16:  # a few examples may leave a living unit off
-        name = next(iter(dead))
+def check_dead_relus(run: Measurements) -> Iterator[Finding]:
+    dead = [name for name, fraction in run.dead.items() if fraction >= 0.8]
+    if dead and len(run.outputs) >= 16:  # a working unit may be zero for a few examples
         yield Finding(
             "dead_relus",
-            f"The ReLUs of layer {name} are dead",
-            f"{dead[name]:.0%} of its units gave zero for all {snapshot.examples} examples. No "
-            "gradient passes through such a unit, so it cannot recover.",
+            f"The ReLUs of layer {dead[0]} are dead",
+            f"{run.dead[dead[0]]:.0%} of its units gave zero for all {len(run.outputs)} examples. "
+            "No gradient passes through such a unit, so it cannot recover.",
             "reset with a lower rate, look for a large negative bias, or use nn.LeakyReLU.",
-            name,
+            dead[0],
         )
 
 
-def _saturated(snapshot: "Snapshot") -> Iterator[Finding]:
-    for name, share in snapshot.saturated.items():
-        if share >= 0.8 and name != snapshot._places[-1].name and not _has_learnt(snapshot):
-            yield Finding(
-                "saturated_units",
-                f"Layer {name} is saturated",
-                f"{share:.0%} of its outputs lie where the function is nearly flat, and so pass "
-                "almost no gradient.",
-                "make the weights before it smaller, or put a batch norm in front of it.",
-                name,
-            )
-            return
+def check_saturation(run: Measurements) -> Iterator[Finding]:
+    loss, hidden = run.history.loss, list(run.inputs)[:-1]
+    if len(loss) and loss[-_WINDOW:].mean() < 0.5 * min(loss[0], _chance_loss(run) or loss[0]):
+        return  # saturation is normal in a network that has learnt
+    if flat := [name for name in hidden if run.saturated.get(name, 0) >= 0.8]:
+        yield Finding(
+            "saturated_units",
+            f"Layer {flat[0]} is saturated",
+            f"{run.saturated[flat[0]]:.0%} of its outputs lie where the function is nearly flat, "
+            "so almost no gradient passes.",
+            "make the weights before it smaller, or put a batch norm before it.",
+            flat[0],
+        )
 
 
-def _has_learnt(snapshot: "Snapshot") -> bool:
-    loss = snapshot.history.loss
-    return len(loss) > 0 and loss[-_WINDOW:].mean() < 0.5 * min(
-        loss[0], _chance(snapshot) or loss[0]
-    )
-
-
-def _gradient_flow(snapshot: "Snapshot") -> Iterator[Finding]:
-    (name, early), (last, late) = (list(snapshot.flow.items())[end] for end in (0, -1))
-    evidence = (
-        f"The gradient has length {late:.2g} at layer {last}, and {early:.2g} by the time that it "
-        f"is back at layer {name}."
-    )
+def check_gradient_flow(run: Measurements) -> Iterator[Finding]:
+    layers = list(run.flow)
+    first, last = layers[0], layers[-1]
+    early, late = run.flow[first], run.flow[last]
+    evidence = f"The gradient has norm {late:.2g} at layer {last}, but {early:.2g} at {first}."
     if early < 1e-3 * late:
         yield Finding(
             "vanishing_gradients",
-            "Gradients vanish on the way back",
+            "Gradients vanish in the backward pass",
             evidence,
             "use ReLU in place of sigmoids, larger initial weights, batch norm or residual paths.",
-            name,
+            first,
         )
     elif early > 300 * late > 0:
         yield Finding(
             "exploding_gradients",
-            "Gradients explode on the way back",
+            "Gradients explode in the backward pass",
             evidence,
             "use smaller initial weights or batch norm, or set the optimiser's max_grad_norm.",
-            name,
+            first,
         )
 
 
-def _float16_range(snapshot: "Snapshot") -> Iterator[Finding]:
-    if snapshot.precision != "float16":
+def check_float16_range(run: Measurements) -> Iterator[Finding]:
+    if run.precision != "float16":
         return
-    lost = {n: snapshot.exponents[n].underflow("float16", by_size=True) for n in snapshot.flow}
+    lost = {name: run.exponents[name].underflow("float16", by_size=True) for name in run.flow}
     name = max(lost, key=lost.__getitem__)
     if lost[name] > 0.25:
         yield Finding(
             "underflow",
             "Gradients underflow in float16",
-            f"At layer {name}, {snapshot.exponents[name].underflow('float16'):.0%} of the "
-            f"gradients are below 3e-8 at a loss scale of {snapshot.loss_scale:g}, and "
-            "become zero.",
+            f"At layer {name}, {run.exponents[name].underflow('float16'):.0%} of the gradients "
+            f"are below 3e-8 at a loss scale of {run.loss_scale:g}, and become zero.",
             'raise the loss scale, set loss_scale="dynamic", or train in bfloat16.',
             name,
         )
-    skipped = snapshot.history.skipped[-2 * _WINDOW :]
+    skipped = run.history.skipped[-2 * _WINDOW :]
     if len(skipped) >= _WINDOW and skipped[-_WINDOW // 2 :].all():
         yield Finding(
             "overflow",
             "Gradients overflow in float16",
             f"{skipped.sum():.0f} of the last {len(skipped)} steps were skipped: at a loss scale "
-            f"of {snapshot.loss_scale:g}, gradients pass 65,504.",
+            f"of {run.loss_scale:g}, some gradients are above 65,504.",
             'lower the loss scale, or set loss_scale="dynamic".',
         )
 
 
-def _overfitting(snapshot: "Snapshot") -> Iterator[Finding]:
-    history = snapshot.history
-    if not history.evaluations:
+def check_baseline(run: Measurements) -> Iterator[Finding]:
+    """Compare the accuracy with that of always answering the most common class."""
+    sizes, steps = np.array(list(run.class_sizes.values())), len(run.history)
+    if np.count_nonzero(sizes) < 2 or steps < 2 * _WINDOW:
         return
-    test = history.evaluations[-1]
-    if test.step < max(3 * snapshot._trainer.steps_per_epoch, 2 * _WINDOW):
-        return  # it cannot have learnt by heart what it has hardly seen
+    common, baseline = sizes.argmax(), sizes.max() / sizes.sum()
+    accuracy = run.history.accuracy[-_WINDOW:].mean()
+    noise = math.sqrt(baseline * (1 - baseline) * run.steps_per_epoch / sizes.sum() / _WINDOW)
+    if accuracy > baseline + 3 * noise or accuracy == 1:
+        return
+    evidence = (
+        f"Its accuracy over the last {_WINDOW} steps is {accuracy:.1%}. Always answering "
+        f"{list(run.class_sizes)[common]!r} gives {baseline:.1%}."
+    )
+    unbalanced = sizes.max() > 1.5 * sizes[sizes > 0].min()
+    if unbalanced and len(run.outputs) >= 16 and (run.outputs.argmax(axis=1) == common).all():
+        yield Finding(
+            "majority_class",
+            "The network answers only the most common class",
+            f"It did so for all {len(run.outputs)} examples of the next batch. {evidence}",
+            "train for longer, and use about the same number of examples of each class.",
+        )
+    elif steps >= 10 * _WINDOW:  # a healthy run may be slow to start
+        yield Finding(
+            "not_learning",
+            "The network is no better than a constant answer",
+            evidence,
+            "check that each image has the right label, check your own layers with dk.check, "
+            "and try a tenth of the rate and ten times the rate.",
+        )
+
+
+def check_overfitting(run: Measurements) -> Iterator[Finding]:
+    if not run.history.evaluations:
+        return
+    test = run.history.evaluations[-1]
+    if test.step < max(3 * run.steps_per_epoch, 2 * _WINDOW):
+        return  # it is too early for the network to have memorised the training set
     window = slice(test.step - _WINDOW, test.step)
-    loss, accuracy = history.loss[window].mean(), history.accuracy[window].mean()
+    loss, accuracy = run.history.loss[window].mean(), run.history.accuracy[window].mean()
     if test.loss > 3 * loss and not accuracy - test.accuracy < 0.12:
-        evidence = f"The loss is {loss:.3g} on the training images but {test.loss:.3g} on the test"
-        scores = f": it gets {accuracy:.0%} and {test.accuracy:.0%} of them right"
+        scores = f" The accuracies were {accuracy:.0%} and {test.accuracy:.0%}."
         yield Finding(
             "overfitting",
             "The network is overfitting",
-            f"{evidence} images{scores * math.isfinite(accuracy)}.",
+            f"At step {test.step:,}, the loss was {loss:.3g} on the training images but "
+            f"{test.loss:.3g} on the test images.{scores if run.class_sizes else ''}",
             "use more images, augmentation, weight decay or dropout; or stop earlier.",
         )
 
 
-_RULES: tuple[Callable[["Snapshot"], Iterator[Finding]], ...] = (
-    _not_finite,
-    _rate_too_high,
-    _float16_range,
-    _dead_relus,
-    _saturated,
-    _gradient_flow,
-    _initial_loss,
-    _rate_too_low,
-    _overfitting,
+_CHECKS = (
+    check_finite,
+    check_rate_too_high,
+    check_rate_zero,
+    check_loss_input,
+    check_float16_range,
+    check_dead_relus,
+    check_saturation,
+    check_gradient_flow,
+    check_initial_loss,
+    check_rate_too_low,
+    check_baseline,
+    check_overfitting,
 )
 
-# What a cause makes look wrong besides. Naming that too would send the reader the wrong way.
-_SLOW = ("vanishing_gradients", "rate_too_low")
-_EXPLAINS = {
-    "not_finite": (*_SLOW, "exploding_gradients", "dead_relus", "underflow"),
-    "rate_too_high": (*_SLOW, "exploding_gradients"),
-    "underflow": _SLOW,
-    "overflow": (*_SLOW, "exploding_gradients"),
-    "dead_relus": _SLOW,
-    "saturated_units": ("rate_too_low",),
-    "vanishing_gradients": ("rate_too_low",),
-    "exploding_gradients": ("rate_too_low",),
+# The findings that each cause also produces. They are left out, because their advice would mislead.
+_NO_PROGRESS = ("majority_class", "not_learning")
+_SLOW = ("rate_too_low", *_NO_PROGRESS)
+_SYMPTOMS = {
+    "not_finite": (*_SLOW, "vanishing_gradients", "exploding_gradients", "dead_relus", "underflow"),
+    "rate_too_high": (*_SLOW, "vanishing_gradients", "exploding_gradients"),
+    "overflow": (*_SLOW, "vanishing_gradients", "exploding_gradients"),
+    "underflow": (*_SLOW, "vanishing_gradients"),
+    "dead_relus": (*_SLOW, "vanishing_gradients"),
+    "rate_zero": _SLOW,
+    "activation_before_loss": _SLOW,
+    "saturated_units": _SLOW,
+    "vanishing_gradients": _SLOW,
+    "exploding_gradients": _SLOW,
+    "rate_too_low": _NO_PROGRESS,
 }

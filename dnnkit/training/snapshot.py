@@ -18,7 +18,7 @@ from dnnkit.datasets import Split
 from dnnkit.nn.layer import dotted
 from dnnkit.optim.optimizers import trained
 from dnnkit.training import statistics
-from dnnkit.training.diagnosis import Diagnosis, diagnose
+from dnnkit.training.diagnosis import Diagnosis, Measurements, diagnose
 from dnnkit.training.probe import Probe
 from dnnkit.training.state import State
 from dnnkit.training.statistics import Exponents, Histogram, Statistics
@@ -207,7 +207,33 @@ class Snapshot(ShownAsTable):
     @cached_property
     def diagnosis(self) -> Diagnosis:
         """What is wrong with the run, in plain words. Empty if nothing is."""
-        return diagnose(self)
+        trainer, data = self._trainer, self._trainer.data
+        sizes = np.bincount(data.train.labels, minlength=len(data.classes)).tolist()
+        class_sizes = dict(zip(data.classes, sizes, strict=True))
+        measurements = Measurements(
+            history=self.history,
+            steps_per_epoch=trainer.steps_per_epoch,
+            base_lr=trainer.lr,
+            lr=trainer._rate(self.step),
+            precision=self.precision,
+            loss_scale=self.loss_scale,
+            skips_overflow=trainer._scale.forgives(self.precision == "float16"),
+            loss_function=trainer.loss,
+            last_layer=self._places[-1].layer,
+            class_sizes=class_sizes if trainer._objective.classifies else {},
+            inputs={place.name: place.inputs for place in self._places},
+            loss=self.loss,
+            outputs=self.activations[self._places[-1].name],
+            activations=self.activations.statistics,
+            gradients=self.gradients.statistics,
+            weight_gradients=self.weight_gradients.statistics,
+            flow=self.flow,
+            updates=self.updates,
+            dead=self.dead,
+            saturated=self.saturated,
+            exponents=self.exponents if self.precision == "float16" else {},
+        )
+        return diagnose(measurements)
 
     def _outputs_of(self, kind: type) -> dict[str, Array]:
         names = (place.name for place in self._places if isinstance(place.layer, kind))

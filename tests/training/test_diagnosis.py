@@ -53,6 +53,22 @@ def with_root(**before):
     return nn.Sequential(layers, **before, root=Root(), fc2=nn.Linear(16, 10))
 
 
+class OwnSoftmax(nn.Layer):
+    def forward(self, x):
+        e = dk.backend.namespace(x).exp(x)
+        self.y = e / e.sum(axis=1, keepdims=True)
+        return self.y
+
+    def backward(self, dy):
+        return self.y * (dy - (dy * self.y).sum(axis=1, keepdims=True))
+
+
+def ending_in(kind):
+    return lambda: nn.Sequential(flatten=nn.Flatten(), fc=nn.Linear(784, 10), end=kind())
+
+
+LOGITS = {"loss": nn.BCEWithLogitsLoss()}
+ENDED = {"schedule": lambda epoch: float(epoch < 0.5)}
 HALF = {"precision": "float16", "optimizer": Adam(lr=0.01)}
 BROKEN = {  # the first finding's name and layer; the model, the trainer's options and the steps
     "too fast": ("rate_too_high", None, dk.models.mlp, {"optimizer": SGD(1.0, 0.9)}, 80),
@@ -64,6 +80,12 @@ BROKEN = {  # the first finding's name and layer; the model, the trainer's optio
         100,
     ),
     "too slow": ("rate_too_low", None, dk.models.mlp, {"optimizer": SGD(1e-4)}, 50),
+    "rate 0": ("rate_zero", None, dk.models.mlp, {"optimizer": SGD(0)}, 0),
+    "schedule over": ("rate_zero", None, dk.models.mlp, ENDED, 25),
+    "softmax twice": ("activation_before_loss", "end", ending_in(nn.Softmax), {}, 5),
+    "own softmax twice": ("activation_before_loss", "end", ending_in(OwnSoftmax), {}, 5),
+    "sigmoid then softmax": ("activation_before_loss", "end", ending_in(nn.Sigmoid), {}, 0),
+    "sigmoid twice": ("activation_before_loss", "end", ending_in(nn.Sigmoid), LOGITS, 0),
     "dead": ("dead_relus", "act2", with_negative_bias, {}, 5),
     "saturated": ("saturated_units", "act1", lambda: scaled(deep(nn.Tanh, 1), 50, "fc1"), {}, 0),
     "vanishing": ("vanishing_gradients", "fc1", lambda: deep(nn.Sigmoid), {}, 50),
@@ -98,6 +120,68 @@ def test_a_run_that_blows_up_is_told_where_and_why(digits, device):
     with pytest.raises(FloatingPointError):
         trainer.fit(steps=50, progress=False)
     assert trainer.probe().diagnosis.names[:2] == ["not_finite", "rate_too_high"]
+
+
+@pytest.mark.parametrize("before", [0, 60])
+@pytest.mark.parametrize("steps", [1, 2])
+def test_the_loss_and_rate_that_are_quoted_are_the_real_ones(digits, before, steps):
+    dk.seed(0)
+    trainer = dk.Trainer(dk.models.mlp(), digits, SGD(0.1), device="cpu", deterministic=True)
+    trainer.fit(steps=before, progress=False)
+    trainer.lr = 300
+    trainer.fit(steps=steps, progress=False)
+    trainer.lr = 0.1
+    snapshot = trainer.probe()
+    assert snapshot.loss > 100 and snapshot.diagnosis.names[0] == "rate_too_high"
+    assert f"it is {snapshot.loss:.3g}. Steps at rate 300 " in snapshot.diagnosis[0].evidence
+
+
+def test_a_rate_of_zero_is_named_in_a_run_that_has_learnt(digits):
+    trainer = dk.Trainer(dk.models.mlp(), digits, device="cpu")
+    trainer.fit(steps=60, progress=False)
+    trainer.lr = 0
+    assert trainer.probe().diagnosis.names == ["rate_zero"]
+
+
+def test_a_schedule_may_begin_and_end_at_zero(digits):
+    trainer = dk.Trainer(dk.models.mlp(), digits, schedule=lambda e: e * (1 - e), device="cpu")
+    for steps in (0, 1, trainer.steps_per_epoch - 1):
+        trainer.fit(steps=steps, progress=False)
+        assert not trainer.probe().diagnosis
+
+
+def test_a_loss_that_expects_probabilities_may_have_them(digits):
+    for kind, loss in [(nn.Sigmoid, nn.BCELoss()), (nn.Softmax, nn.MSELoss())]:
+        assert not dk.Trainer(ending_in(kind)(), digits, loss=loss, device="cpu").probe().diagnosis
+
+
+def diagnosis_with_labels(digits, labels, steps):
+    data = dk.datasets.from_arrays(digits.train.images, labels)
+    dk.seed(0)
+    model = dk.models.mlp(hidden=[32])
+    trainer = dk.Trainer(model, data, SGD(0.05, 0.9), device="cpu", deterministic=True)
+    trainer.fit(steps=steps, progress=False)
+    return trainer.probe().diagnosis
+
+
+@pytest.mark.parametrize("rare", [0.03, 0.1])
+def test_answering_only_the_most_common_class_is_named(digits, rare):
+    ill = np.random.default_rng(0).random(len(digits.train)) < rare
+    (finding,) = diagnosis_with_labels(digits, np.where(ill, "ill", "well"), steps=60)
+    assert finding.name == "majority_class" and "'well'" in finding.evidence
+
+
+def test_unbalanced_classes_that_are_learnt_raise_nothing(digits):
+    assert not diagnosis_with_labels(digits, digits.train.labels == 0, steps=60)
+
+
+def test_a_long_run_that_stays_at_chance_is_named():
+    blank = np.zeros((500, 8, 8), np.uint8)
+    blank[:, 0, 0] = 255
+    data = dk.datasets.from_arrays(blank, np.arange(500) % 10)
+    trainer = dk.Trainer(nn.Sequential(nn.Flatten(), nn.Linear(64, 10)), data, SGD(0.05))
+    trainer.fit(steps=200, progress=False)
+    assert trainer.probe().diagnosis.names == ["not_learning"]
 
 
 def test_learning_a_few_images_by_heart_is_overfitting(digits):

@@ -12,7 +12,7 @@ from dnnkit_widgets.drawing.frames import Frame
 _READING_TIME = 1.0  # seconds for which the words stand still
 _CHECKED = (
     "Checked: NaN, the learning rate, dead and saturated units, vanishing and exploding gradients, "
-    "the initial loss, underflow, overflow and overfitting."
+    "the initial loss, the last layer, underflow, overflow, a constant answer and overfitting."
 )
 
 
