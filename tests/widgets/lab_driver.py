@@ -189,6 +189,26 @@ class Lab:
         assert not traceback, traceback
         return cell
 
+    @contextmanager
+    def busy(self, awaiting=False):
+        """Keep a cell running during the block: an ordinary cell, or one that awaits."""
+        flag = self.folder / secrets.token_hex(4)
+        cell = self.start(
+            "import asyncio, os, time; print('running', flush=True)\n"
+            f"while not os.path.exists({str(flag)!r}):\n"
+            f"    {'await asyncio' if awaiting else 'time'}.sleep(0.05)"
+        )
+        expect(cell.locator(".jp-OutputArea")).to_contain_text("running")
+        try:
+            yield
+        finally:
+            flag.touch()
+        assert not self.finish(cell)
+
+    def restart_kernel(self):
+        self.page.evaluate(f"{PANEL}.sessionContext.restartKernel()")
+        self.page.wait_for_function(f"{KERNEL}?.connectionStatus === 'connected'")
+
     def value(self, expression):
         """Evaluate a Python expression in the kernel. Its repr must be a literal."""
         reply = self.page.evaluate(
@@ -223,6 +243,20 @@ class Lab:
         self.command("apputils:change-theme", theme=name)
         expect(self.page.locator("body")).to_have_attribute("data-jp-theme-name", name)
         expect(self.page.locator("#jupyterlab-splash")).to_have_count(0)
+
+
+def drag(slider, *fractions):
+    """Press a slider's thumb, move it to each fraction of the track in turn, and release it."""
+    slider.scroll_into_view_if_needed()
+    box, mouse = slider.bounding_box(), slider.page.mouse
+    start = slider.evaluate("input => (input.value - input.min) / (input.max - input.min)")
+    thumb = 16  # pixels
+    for number, fraction in enumerate((start, *fractions)):
+        x = box["x"] + thumb / 2 + fraction * (box["width"] - thumb)
+        mouse.move(x, box["y"] + box["height"] / 2, steps=4 if number else 1)
+        if number == 0:
+            mouse.down()
+    mouse.up()
 
 
 def pixels(canvas):

@@ -4,6 +4,7 @@ import { BarChart } from "../../widgets/dnnkit_widgets/drawing/bar-chart.js";
 import { board, card } from "../../widgets/dnnkit_widgets/drawing/card.js";
 import { HeatMap } from "../../widgets/dnnkit_widgets/drawing/heat-map.js";
 import { Histogram } from "../../widgets/dnnkit_widgets/drawing/histogram.js";
+import { slider } from "../../widgets/dnnkit_widgets/drawing/inputs.js";
 import { LineChart } from "../../widgets/dnnkit_widgets/drawing/line-chart.js";
 import { Table } from "../../widgets/dnnkit_widgets/drawing/table.js";
 import { defineView } from "../../widgets/dnnkit_widgets/drawing/view.js";
@@ -17,6 +18,10 @@ export default defineView((root, send) => {
     histogram: card(new Histogram({ height: 220 }), { span: 6 }),
     table: card(new Table()),
   });
-  root.append(cards.element);
-  return cards.update;
+  const level = slider("Level", (level) => send("level", { level }), { max: 10 });
+  root.append(level.element, cards.element);
+  return (frame) => {
+    level.update(frame.level);
+    cards.update(frame);
+  };
 });

@@ -1,4 +1,4 @@
-"""The smallest whole view: one chart of each kind, and one command."""
+"""The smallest whole view: one chart of each kind, and two commands."""
 
 from pathlib import Path
 
@@ -16,7 +16,7 @@ class Sampler(View):
 
     def __init__(self):
         super().__init__()
-        self.picked = None
+        self.picked, self.level = None, 0
         self.maps = np.arange(6 * 4 * 5, dtype=np.float32).reshape(6, 4, 5) - 40
         self.maps[0, 0, 1] = np.nan
 
@@ -25,10 +25,16 @@ class Sampler(View):
             raise ValueError("that cell holds no number")
         self.picked = charts.Highlight(tile, row, column)
 
+    def on_level(self, level):
+        if level == 7:
+            raise ValueError("seven is refused")
+        self.level = min(level, 8)
+
     def frame(self):
         steps = np.arange(1, 51)
         decay = charts.Series("decay", steps, 1 / steps, low=0.7 / steps, high=1.3 / steps)
         return {
+            "level": self.level,
             "lines": charts.Lines(
                 "Lines",
                 [decay, charts.Series("points", [10, 30], [0.5, np.inf], style="points")],

@@ -27,21 +27,22 @@ def test_a_frame_names_what_it_cannot_hold():
         pack({"values": {1}}, [])
 
 
-def test_a_slow_browser_gets_seven_frames_and_then_only_the_newest(monkeypatch):
-    view, sent, now = Sampler(), [], [0.0]
+def test_a_slow_browser_is_offered_seven_frames_and_then_one_a_second(monkeypatch):
+    view, now = Sampler(), [0.0]
     monkeypatch.setattr("dnnkit_widgets.drawing.view.time.monotonic", lambda: now[0])
-    monkeypatch.setattr(view, "send", lambda message, buffers: sent.append(message["frame"]["n"]))
-    for n in range(10):
-        view.show({"n": n})
-    assert sent == [0, 1, 2, 3, 4, 5, 6]
-    view._on_message(view, {"kind": "drawn", "number": 5}, [])
-    assert sent[7:] == [9]
-    for n in range(10, 20):
-        view.show({"n": n})
-    assert sent[7:] == [9, 10, 11, 12, 13]
-    assert not view.wants_frame
+
+    def frames_taken():
+        count = 0
+        while view.wants_frame:
+            view.show({})
+            count += 1
+        return count
+
+    assert frames_taken() == 7
+    view.on_message({"kind": "drawn", "number": 5, "page": "a"})
+    assert frames_taken() == 5
     now[0] += 1.1
-    assert view.wants_frame
+    assert frames_taken() == 1
 
 
 def test_a_view_comes_with_a_still():
@@ -83,12 +84,12 @@ def test_commands_reach_python_and_errors_come_back(notebook, sampler):
     from lab_driver import expect, read_chart, wait_until
 
     read_chart(sampler("maps"), "ArrowRight", "Enter")
-    expect(notebook.page.locator(".dk-alert")).to_have_text("ValueError: that cell holds no number")
+    expect(notebook.page.locator(".dk-error")).to_have_text("ValueError: that cell holds no number")
     sampler("maps").locator("canvas").click(position={"x": 100, "y": 50})
     wait_until(lambda: notebook.value("view.picked is not None"))
     value = notebook.value("int(view.maps[view.picked.tile, view.picked.row, view.picked.column])")
     expect(sampler("maps").locator(".dk-tooltip")).to_contain_text(f"\n{value}".replace("-", "−"))
-    expect(notebook.page.locator(".dk-alert")).to_be_hidden()
+    expect(notebook.page.locator(".dk-error")).to_be_hidden()
 
 
 @pytest.mark.browser
@@ -109,3 +110,38 @@ def test_charts_follow_the_theme(notebook, sampler):
     finally:
         notebook.set_theme("light")
     wait_until(lambda: cells_near_zero_are("pale"))
+
+
+@pytest.mark.browser
+def test_a_slider_shows_the_value_in_use_after_a_drag(notebook, sampler):
+    from lab_driver import drag, expect
+
+    slider = notebook.page.get_by_role("slider", name="Level")
+    drag(slider, 0.3, 0.6, 1)
+    expect(slider).to_have_attribute("aria-valuetext", "8")  # Python allows no more.
+    assert notebook.value("view.level") == 8
+    notebook.run("view.level = 0; view.refresh()")  # the value from before the drag
+    expect(slider).to_have_value("0")
+    slider.fill("7")  # Python refuses it.
+    expect(notebook.page.locator(".dk-error")).to_contain_text("seven")
+    expect(slider).to_have_value("0")
+
+
+@pytest.mark.browser
+def test_a_control_says_when_it_has_no_answer(notebook, sampler):
+    from lab_driver import expect
+
+    slider = notebook.page.get_by_role("slider", name="Level")
+    notice = notebook.page.locator(".dk-no-answer")
+    with notebook.busy():
+        slider.fill("3")
+        expect(notice).to_be_visible()
+        expect(slider).to_have_value("0")
+    expect(slider).to_have_value("3")
+    expect(notice).to_be_hidden()
+
+    notebook.restart_kernel()
+    slider.fill("5")
+    expect(notice).to_contain_text("restarted")
+    expect(slider).to_have_value("3")
+    notebook.start_afresh()

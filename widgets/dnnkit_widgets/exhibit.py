@@ -19,7 +19,6 @@ class Exhibit(View):
     """A subclass also provides `draw(frame)`. Where a program runs the notebook, that is all."""
 
     def __init__(self) -> None:
-        self._turn = threading.RLock()  # commands and other threads all make frames
         self._spare: Any = None
         self._resting: threading.Timer | None = None
         super().__init__()
@@ -37,12 +36,12 @@ class Exhibit(View):
 
     def still(self) -> "Figure":
         """What is on show, as a matplotlib figure."""
-        with self._turn:
+        with self.lock:
             frame = self.still_frame()
         return self.draw(frame)
 
     def receive(self, command: str, options: dict[str, Any]) -> None:
-        with self._turn:
+        with self.lock:
             super().receive(command, options)
             if command != "open":
                 self.picture_later()
@@ -72,6 +71,8 @@ class Exhibit(View):
             display(self._picture(), raw=True)
             return
         self.open()
+        with self.lock:
+            self.show(self.frame())
         view = {"version_major": 2, "version_minor": 0, "model_id": self.model_id}
         live = {"application/vnd.jupyter.widget-view+json": view, "text/plain": self.caption}
         display(live, raw=True)

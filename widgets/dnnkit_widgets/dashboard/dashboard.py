@@ -36,6 +36,8 @@ class Dashboard(View):
 
     def frame(self) -> Frame:
         scene, loop = self._scene, self._loop
+        if self._panel_tab != scene.tab:
+            self._look()
         return {
             "tab": scene.tab,
             "status": status(loop, self._notice, scene.problem),
@@ -78,8 +80,11 @@ class Dashboard(View):
 
         self._loop.submit(attempt)
 
-    def receive(self, command: str, options: dict[str, Any]) -> None:
-        self.perform(lambda: getattr(self, f"on_{command}")(**options))
+    def on_message(self, message: dict[str, Any]) -> None:
+        if message["kind"] == "drawn":
+            super().on_message(message)
+        else:
+            self._loop.submit(lambda: View.on_message(self, message))
 
     # ---- Commands
 

@@ -29,6 +29,7 @@ export default {
   initialize({ model }) {
     return () => {
       for (const nothing of [[], null]) model.set("_modules", nothing);
+      for (const nothing of [{}, null]) model.set("_shown", nothing);
     };
   },
   async render(context) {

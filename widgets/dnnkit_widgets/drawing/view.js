@@ -1,11 +1,12 @@
 // The browser's half of a view: frames come in, commands go out. See view.py.
 
-import { element } from "./dom.js";
+import { element, setText } from "./dom.js";
+import { KernelLink } from "./kernel-link.js";
 
 const ARRAY_TYPES = { float32: Float32Array, int32: Int32Array, uint8: Uint8Array };
-
-// Each message makes the kernel busy for a moment, and JupyterLab then redraws its toolbars.
-const FRAMES_A_RECEIPT = 5;
+const NO_ANSWER =
+  "Python has not answered yet. If a cell is running, wait for it to end or interrupt it. " +
+  "If the kernel was restarted, run this cell again.";
 
 /** JupyterLab would take arrow keys and letters as shortcuts. Save and Run still reach it. */
 function keepFromNotebook(event) {
@@ -15,40 +16,42 @@ function keepFromNotebook(event) {
 
 /**
  * Make a view from `build(root, send)`, which fills `root` and returns a function that shows a
- * frame. `send("select", { layer })` calls `on_select(layer=...)` in Python.
+ * frame. `send("select", { layer })` calls `on_select(layer=...)` in Python. It returns a promise
+ * that resolves when the answer has been drawn, or when the view reports that there is no answer.
  */
 export function defineView(build) {
   return ({ model, el }) => {
     const root = element("div.dk-view", { onkeydown: keepFromNotebook });
-    const problem = element("p.dk-alert", { role: "alert", hidden: true });
-    el.append(root);
-    const show = build(root, (command, options = {}) => {
-      problem.hidden = true;
-      model.send({ kind: "command", command, options });
+    const error = element("p.dk-alert.dk-error", { role: "alert", hidden: true });
+    const noAnswer = element("p.dk-no-answer", { role: "status", hidden: true }, NO_ANSWER);
+    const link = new KernelLink(model, (overdue) => {
+      noAnswer.hidden = !overdue;
     });
-    root.append(problem);
+    el.append(root);
+    const show = build(root, (command, options = {}) => link.send(command, options));
+    root.prepend(noAnswer);
+    root.append(error);
 
-    let [repaint, receipted] = [0, 0];
-    function receive(message, buffers) {
-      if (message.kind === "problem") {
-        problem.textContent = message.text;
-        problem.hidden = false;
-      } else if (message.kind === "frame") {
-        cancelAnimationFrame(repaint); // Only the newest frame is worth drawing.
-        repaint = requestAnimationFrame(() => {
-          show(unpack(message.frame, buffers));
-          if (message.number < receipted + FRAMES_A_RECEIPT) return;
-          receipted = message.number;
-          model.send({ kind: "drawn", number: receipted });
-        });
-      }
+    let repaint = 0;
+    function draw() {
+      const shown = model.get("_shown");
+      if (!shown?.number) return;
+      if (shown.frame) show(unpack(JSON.parse(shown.frame), shown.buffers));
+      setText(error, shown.error);
+      error.hidden = !shown.error;
+      link.confirm(shown);
     }
-    model.on("msg:custom", receive);
-    model.send({ kind: "opened" });
+    function drawSoon() {
+      cancelAnimationFrame(repaint); // Only the newest frame is drawn.
+      repaint = requestAnimationFrame(draw);
+    }
+    model.on("change:_shown", drawSoon);
+    drawSoon();
     return () => {
       cancelAnimationFrame(repaint);
-      model.off("msg:custom", receive);
-      root.remove(); // JupyterLab holds on to `el` for as long as the kernel lives.
+      model.off("change:_shown", drawSoon);
+      link.close();
+      root.remove(); // JupyterLab keeps `el` for as long as the kernel lives.
     };
   };
 }

@@ -1,5 +1,6 @@
 """The base of every widget: it sends frames to the browser and receives commands."""
 
+import json
 import os
 import re
 import threading
@@ -20,17 +21,24 @@ _HERE = Path(__file__).resolve().parent
 _RELATIVE_IMPORT = re.compile(r'from "(\.{1,2}/[^"]+)"')
 _CSS_IMPORT = re.compile(r'@import "(.+)";')
 
-# A browser that is sent frames faster than it draws them falls ever further behind.
-_MOST_UNDRAWN = 7  # It reports only every fifth, so this lets it be two behind.
-_PATIENCE = 1.0  # seconds before a silent browser is sent another frame all the same
+# A browser that gets frames faster than it can draw them falls further and further behind.
+_MAX_UNDRAWN = 7  # It confirms only every fifth frame, so it may be two frames behind.
+_SILENT_INTERVAL = 1.0  # seconds between frames while the browser confirms none
 
 
 class View(anywidget.AnyWidget):
-    """A widget that shows frames.
+    """A widget that shows frames and carries out commands.
 
     A subclass names its `script`, a module whose default export comes from `defineView` in
-    view.js, and provides `frame()` and a method `on_<command>` for each command that the script
-    sends. A fresh frame follows every command.
+    view.js. It provides `frame()`, and a method `on_<command>` for each command of the script.
+
+    A command carries the state that is wanted, such as `on_fill(wanted=True)`, and never means
+    "switch to the other state": it may arrive late. Every command is answered with a frame, even
+    if it raises an error, and the controls then show the values in that frame.
+
+    Commands are custom messages. ipywidgets' own controls are not used, because they stop sending
+    values while a cell awaits. The newest frame is part of the widget's state, so a page can draw
+    it without asking a kernel that may be busy.
     """
 
     script: ClassVar[Path]
@@ -39,17 +47,19 @@ class View(anywidget.AnyWidget):
 
     _esm = (_HERE / "loader.js").read_text("utf-8")  # Given a path, anywidget never frees a view.
     _modules: Any = traitlets.List().tag(sync=True)
+    _shown: Any = traitlets.Dict().tag(sync=True)
 
     def __init__(self) -> None:
         self._css = _styles(_HERE / "theme.css")
         if self.stylesheet:
             self._css += _styles(self.stylesheet)
-        self._sending = threading.RLock()
-        self._sent = self._drawn = 0
+        self.lock = threading.RLock()  # Hold it to make a frame in another thread.
+        self._sent = self._drawn = 0  # numbers of frames
         self._sent_at = 0.0
-        self._held: Frame | None = None
+        self._answered: dict[str, int] = {}  # for each page, the number of its last command
+        self._error = ""
         super().__init__(_modules=_modules_for(self.script))
-        self.on_msg(self._on_message)
+        self.on_msg(lambda _widget, message, _buffers: self.on_message(message))
 
     def frame(self) -> Frame:
         """Describe what to show now: dicts, lists, numbers, text, NumPy arrays and charts."""
@@ -61,64 +71,74 @@ class View(anywidget.AnyWidget):
 
         return sheet(self.frame())
 
+    def on_message(self, message: dict[str, Any]) -> None:
+        """Handle a message from view.js."""
+        if message["kind"] == "drawn":
+            self._drawn = max(self._drawn, message["number"])
+        elif message["kind"] == "opened":
+            self._drawn = self._sent
+            self.receive("open", {})
+        elif message["kind"] == "command":
+            with self.lock:
+                self._answered = self._answered | {message["page"]: message["number"]}
+                self.receive(message["command"], message["options"])
+
     def receive(self, command: str, options: dict[str, Any]) -> None:
-        """Carry out a command from the browser, and show its result or what went wrong."""
-        try:
-            getattr(self, f"on_{command}")(**options)
-            self.refresh()
-        except Exception as error:  # Raised from here, it would only reach the kernel's log.
-            self.report(error)
+        """Carry out a command, and show its result or its error."""
+        with self.lock:
+            self._error = ""
+            try:
+                getattr(self, f"on_{command}")(**options)
+                self.refresh()
+            except Exception as error:  # Raised from here, it would only reach the kernel's log.
+                self.report(error)
 
     def on_open(self) -> None:
         """A page has begun to show this view, perhaps after a reload."""
 
     def refresh(self) -> None:
-        self.show(self.frame())
+        with self.lock:
+            self.show(self.frame())
 
     def report(self, error: Exception) -> None:
-        """Show an error under the view, until the next command."""
-        self.send({"kind": "problem", "text": f"{type(error).__name__}: {error}"})
+        """Show an error in the view, until the next command."""
+        with self.lock:
+            self._error = f"{type(error).__name__}: {error}"
+            self._send_frame(self._shown.get("frame"), self._shown.get("buffers", []))
 
     @property
     def wants_frame(self) -> bool:
-        """Whether a frame would be sent at once. If not, there is little use in making one."""
+        """Whether the browser keeps up. Check this before each frame of an animation."""
         undrawn = self._sent - self._drawn
-        return undrawn < _MOST_UNDRAWN or time.monotonic() - self._sent_at > _PATIENCE
+        return undrawn < _MAX_UNDRAWN or time.monotonic() - self._sent_at > _SILENT_INTERVAL
 
     def show(self, frame: Frame) -> None:
-        """Send a frame, from any thread. While the browser is behind, only the newest is kept."""
-        with self._sending:
-            if not self.wants_frame:
-                self._held = frame
-                return
-            buffers: list[bytes] = []
-            message = {"kind": "frame", "frame": pack(frame, buffers), "number": self._sent + 1}
-            self._held, self._sent, self._sent_at = None, self._sent + 1, time.monotonic()
-            self.send(message, buffers)
+        """Send a frame, from any thread."""
+        buffers: list[bytes] = []
+        self._send_frame(json.dumps(pack(frame, buffers)), buffers)
 
     def close(self) -> None:
-        """Its layout is a widget too. Left open, that would keep the browser's whole view alive."""
+        """Also close the layout. It is a widget too, and would keep the browser's view alive."""
         if self.comm is not None:
             self.layout.close()
         super().close()
 
-    def _on_message(self, _widget: Any, message: dict[str, Any], _buffers: Any) -> None:
-        if message["kind"] == "command":
-            self.receive(message["command"], message["options"])
-        elif message["kind"] == "opened":
-            with self._sending:
-                self._drawn = self._sent
-            self.receive("open", {})
-        elif message["kind"] == "drawn":
-            with self._sending:
-                self._drawn = max(self._drawn, message["number"])
-                if self._held is not None:
-                    self.show(self._held)
+    def _send_frame(self, frame: str | None, buffers: list[bytes]) -> None:
+        with self.lock:
+            self._sent, self._sent_at = self._sent + 1, time.monotonic()
+            self._shown = {
+                "number": self._sent,
+                "frame": frame,
+                "buffers": buffers,
+                "answered": self._answered,
+                "error": self._error,
+            }
 
     def _repr_mimebundle_(self, **kwargs: Any) -> Any:
         """The widget, with a still for readers that have no kernel."""
         from dnnkit_widgets.drawing.stills import picture_bundle
 
+        self.show(self.frame())
         live, _ = super()._repr_mimebundle_(**kwargs) or ({}, {})
         data, metadata = picture_bundle(self.still(), self.caption)
         return live | data, metadata

@@ -118,7 +118,7 @@ class RaceView(Exhibit):
         super().refresh()
 
     def _on_news(self) -> None:
-        with self._turn:
+        with self.lock:
             super().refresh()
             self.picture_later()
 

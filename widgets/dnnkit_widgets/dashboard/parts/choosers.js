@@ -59,20 +59,23 @@ export function scrubber(send) {
 /** "Change the … to …", and a button. `changes` maps each setting to the values it may take. */
 export function forkForm(send) {
   let changes = {};
-  const value = menu("to", () => {});
+  const value = menu("to", () => showValues());
   const showValues = () => {
     const options = changes[setting.input.value];
     value.element.hidden = options.length === 0;
-    value.update(options, options[0]);
+    value.update(options, options.includes(value.input.value) ? value.input.value : options[0]);
   };
-  const setting = menu("change", showValues);
+  const setting = menu("change", (name) => {
+    setting.update(Object.keys(changes), name);
+    showValues();
+  });
   const fork = () => send("fork", { setting: setting.input.value, value: value.input.value });
   const submit = button("Fork here", fork, { primary: true });
   return {
     element: element("div.dk-row", {}, setting.element, value.element, submit),
     update(spec) {
       changes = spec.changes;
-      setting.update(Object.keys(changes), Object.keys(changes)[0]);
+      setting.update(Object.keys(changes), setting.input.value || Object.keys(changes)[0]);
       showValues();
     },
   };
