@@ -1,6 +1,6 @@
 """Record ResNet-9's run on CIFAR-10, which lesson 12 shows to students who have no GPU.
 
-    python benchmarks/capstone.py dnnkit/course/resnet9_run.json
+    python benchmarks/capstone.py dnnkit/course/lessons/resnet9_run.json
 
 The seconds leave out the tests after each epoch. Run it twice, so that the caches are warm.
 """
@@ -24,7 +24,7 @@ if __name__ == "__main__":
         accuracy.append(trainer.evaluate().accuracy)
     run = {
         "device": devices.describe("cuda"),
-        "command": "python benchmarks/capstone.py dnnkit/course/resnet9_run.json",
+        "command": "python benchmarks/capstone.py dnnkit/course/lessons/resnet9_run.json",
         "test_images": len(trainer.data.test),
         "seconds": seconds,
         "accuracy": accuracy,

@@ -15,7 +15,7 @@ from dnnkit import datasets
 from dnnkit.backend import devices
 from dnnkit.backend.files import check_destination
 from dnnkit.backend.units import format_bytes
-from dnnkit.course import assignments, lessons
+from dnnkit.course.lessons import assignments, copies
 from dnnkit.datasets.standard import LOADERS, default_root
 from dnnkit.ops.conv import cudnn
 from dnnkit.training import Trainer
@@ -71,9 +71,9 @@ def _add_lab(commands: Any) -> None:
 
 def lab(arguments: Arguments) -> None:
     """Copy the lessons into a folder, and open the first in JupyterLab."""
-    copies = lessons.hand_out(arguments.folder)
-    first, new = next(iter(copies)).resolve(), sum(copies.values())
-    print(f"Lessons in {first.parent}: {new} new, {len(copies) - new} left as they were.")
+    handed = copies.hand_out(arguments.folder)
+    first, new = next(iter(handed)).resolve(), sum(handed.values())
+    print(f"Lessons in {first.parent}: {new} new, {len(handed) - new} left as they were.")
     if arguments.copy_only:
         return
     if not _version("jupyterlab"):

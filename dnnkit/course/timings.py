@@ -34,13 +34,14 @@ __all__ = [
     "doubling",
     "linear_layers",
     "recorded",
+    "resnet9_run",
     "strided_copies",
     "training_steps",
 ]
 
 Seconds = dict[str, dict[Any, float]]
 
-SHIPPED = Path(__file__).with_name("recorded_timings.json")
+SHIPPED = Path(__file__).parent / "lessons" / "recorded_timings.json"
 _FORMAT, _VERSION = "dnnkit timings", 1
 _COUNTS = tuple(4**n for n in range(2, 15))
 
@@ -172,6 +173,11 @@ class Timings:
 def recorded(path: File | None = None) -> Timings:
     """The timings that come with dnnkit, or those in a file that this module wrote."""
     return read_recording(SHIPPED if path is None else path, "timings", _VERSION, _from_json)
+
+
+def resnet9_run() -> dict[str, Any]:
+    """A recorded run of ResNet-9 on a GPU: loss and accuracy after each epoch, and a profile."""
+    return json.loads(SHIPPED.with_name("resnet9_run.json").read_bytes())
 
 
 def _from_json(content: dict[str, Any]) -> Timings:

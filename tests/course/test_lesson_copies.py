@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from dnnkit import cli
-from dnnkit.course import lessons
+from dnnkit.course.lessons import copies
 
 EXERCISE = """\
 def relu(x):
@@ -51,12 +51,12 @@ def two_lessons(tmp_path, monkeypatch):
         cell("code", "answer = secret", solution=True),
     )
     found = [write(folder / name, *cells) for name in ("01-first.ipynb", "02-second.ipynb")]
-    monkeypatch.setattr(lessons, "sources", lambda: found)
+    monkeypatch.setattr(copies, "sources", lambda: found)
     return found
 
 
 def test_a_copy_gives_nothing_away(two_lessons):
-    copy = lessons.student_copy(two_lessons[0])
+    copy = copies.student_copy(two_lessons[0])
     assert "secret" not in json.dumps(copy)
     title, exercise, test, essay, answer = ("".join(cell["source"]) for cell in copy["cells"])
     assert (title, test, essay) == ("# Größe ∂", "check(relu)", "YOUR ANSWER HERE")
@@ -73,18 +73,18 @@ def test_a_copy_gives_nothing_away(two_lessons):
 def test_an_unclosed_region_is_refused_with_its_cell(source, tmp_path):
     lesson = write(tmp_path / "03-odd.ipynb", cell("code", "1"), cell("code", source))
     with pytest.raises(ValueError, match=r"03-odd.ipynb, cell 2: .*(BEGIN|END)"):
-        lessons.student_copy(lesson)
+        copies.student_copy(lesson)
 
 
 def test_edits_are_kept_and_a_deleted_lesson_comes_back(two_lessons, tmp_path):
-    first, second = lessons.hand_out(tmp_path / "my" / "lessons")
+    first, second = copies.hand_out(tmp_path / "my" / "lessons")
     fresh = second.read_bytes()
     first.write_text("my work")
     second.unlink()
-    assert lessons.hand_out(first.parent) == {first: False, second: True}
+    assert copies.hand_out(first.parent) == {first: False, second: True}
     assert (first.read_text(), second.read_bytes()) == ("my work", fresh)
     with pytest.raises(ValueError, match="holds the lessons' sources"):
-        lessons.hand_out(two_lessons[0].parent)
+        copies.hand_out(two_lessons[0].parent)
 
 
 def test_a_full_disk_leaves_no_half_lesson(two_lessons, tmp_path, monkeypatch):
@@ -99,7 +99,7 @@ def test_a_full_disk_leaves_no_half_lesson(two_lessons, tmp_path, monkeypatch):
 
     monkeypatch.setattr(Path, "open", open_on_a_full_disk)
     with pytest.raises(OSError, match="No space"):
-        lessons.hand_out(tmp_path / "mine")
+        copies.hand_out(tmp_path / "mine")
     assert list((tmp_path / "mine").iterdir()) == []
 
 
@@ -127,7 +127,7 @@ def test_the_real_lessons_are_copied_as_nbgrader_would_hand_them_out(tmp_path):
     import nbformat
     from nbgrader import preprocessors as steps
 
-    for source, path in zip(lessons.sources(), lessons.hand_out(tmp_path), strict=True):
+    for source, path in zip(copies.sources(), copies.hand_out(tmp_path), strict=True):
         copy, theirs = nbformat.read(path, 4), nbformat.read(source, 4)
         nbformat.validate(copy)
         for step in (steps.ClearSolutions, steps.ClearHiddenTests, steps.ClearMarkScheme):

@@ -8,7 +8,7 @@ import re
 import pytest
 
 import dnnkit as dk
-from dnnkit.course import lessons
+from dnnkit.course.lessons import copies
 
 nbformat = pytest.importorskip("nbformat", reason="needs nbformat, from the test extra")
 nbclient = pytest.importorskip("nbclient", reason="needs nbclient, from the test extra")
@@ -19,7 +19,7 @@ LOCAL_PATH = re.compile(
 )
 
 
-@pytest.fixture(params=lessons.sources(), ids=lambda path: path.stem)
+@pytest.fixture(params=copies.sources(), ids=lambda path: path.stem)
 def lesson(request):
     return request.param
 
@@ -57,7 +57,7 @@ def run(notebook, folder):
 
 
 def test_there_are_twelve_lessons():
-    assert [int(path.name[:2]) for path in lessons.sources()] == list(range(1, 13))
+    assert [int(path.name[:2]) for path in copies.sources()] == list(range(1, 13))
 
 
 def test_it_is_a_small_valid_notebook_with_its_number_and_aims(lesson, notebook):
@@ -111,7 +111,7 @@ def test_its_claims_hold_for_other_seeds(notebook, seed, tmp_path):
 
 @pytest.mark.slow
 def test_an_untouched_copy_runs_to_its_end(lesson, tmp_path):
-    lessons.hand_out(tmp_path)
+    copies.hand_out(tmp_path)
     run(copy := nbformat.read(tmp_path / lesson.name, 4), tmp_path)
     for cell in checks(copy):
         assert "still to do" in cell.outputs[-1].data["text/html"], cell.metadata.nbgrader.grade_id

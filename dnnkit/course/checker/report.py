@@ -5,7 +5,7 @@ import os
 import re
 from collections.abc import Callable, Sequence
 
-from dnnkit.course import exhibits
+from dnnkit.course.checker import exhibits
 from dnnkit.course.checker.diagnosis import Finding
 from dnnkit.course.checker.trials import FUNCTION
 

@@ -16,7 +16,7 @@ _TEXT_STUB = "YOUR ANSWER HERE"
 
 def sources() -> list[Path]:
     """The lessons with their solutions and outputs, in order."""
-    here = Path(__file__).parent
+    here = Path(__file__).parents[1]
     # A wheel has them inside this package; a checkout has them at its top.
     for folder in (here / "notebooks", here.parents[1] / "notebooks"):
         if found := sorted(folder.glob("[0-9][0-9]-*.ipynb")):

@@ -9,8 +9,8 @@ from pathlib import Path
 from string import Template
 from typing import Any
 
-from dnnkit.course import lessons
 from dnnkit.course.checker.report import SEED_VARIABLE
+from dnnkit.course.lessons import copies
 
 SEED_FILE = "private-seed.txt"
 SKIP_TAG = "skip-execution"  # obeyed by the programs that run notebooks, and not by JupyterLab
@@ -55,7 +55,7 @@ def create(
 
 
 def _chosen(numbers: Sequence[int]) -> dict[str, dict[str, Any]]:
-    everything = {path.stem: json.loads(path.read_bytes()) for path in lessons.sources()}
+    everything = {path.stem: json.loads(path.read_bytes()) for path in copies.sources()}
     graded = {int(name[:2]): name for name, notebook in everything.items() if _points(notebook)}
     if unknown := [number for number in numbers if number not in graded]:
         offered = ", ".join(map(str, graded))

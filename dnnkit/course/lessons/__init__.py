@@ -1,0 +1,1 @@
+"""What the lessons need: students' copies, nbgrader assignments, and recorded results."""
