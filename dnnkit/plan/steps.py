@@ -21,6 +21,7 @@ class Step:
     direction: str  # "forward" or "backward"
     operation: str
     layers: tuple[str, ...]  # the names of the model's layers that it stands for
+    inputs: tuple[str, ...]  # the names of the steps or inputs whose forward results it takes
     shape: Shape  # of the forward result
     algorithm: str
     dtype: str
@@ -47,6 +48,7 @@ def list_steps(
             direction=direction,
             operation=node.layer._title(),
             layers=node.covers,
+            inputs=tuple(source.name for source in node.inputs),
             shape=node.shape,
             algorithm=_algorithm(node, chosen),
             dtype=dtype.name,

@@ -18,11 +18,13 @@ class Autosave:
 
     def __init__(self) -> None:
         self.path: Path | None = None
+        self.error: Exception | None = None  # of the last save
         self.own: set[Path] = set()  # the files that this trainer has saved or restored
 
     def start(self, path: File | None, seconds: float) -> None:
         self.seconds, self.last = checked("seconds", seconds), time.monotonic()
         self.path = None if path is None else check_destination(path)
+        self.error = None
 
     def claim(self, path: File) -> None:
         self.own.add(Path(path).expanduser().resolve())
@@ -32,7 +34,9 @@ class Autosave:
             return
         try:
             self.save(trainer, self.path)
+            self.error = None
         except OSError as error:  # a full disk is no reason to lose the run as well
+            self.error = error
             warnings.warn(f"training goes on, but autosave failed: {error}", stacklevel=1)
         self.last = time.monotonic()
 

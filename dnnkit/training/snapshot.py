@@ -157,7 +157,7 @@ class Snapshot(ShownAsTable):
             scale = float(self.history.loss_scale[-1])
         if not (names := [name for name, p in parameters.items() if len(p.shape) > 1]):
             return {}
-        rate, squares = trainer._rate(self.step), []
+        rate, squares = trainer.lr_at(self.step), []
         with np.errstate(all="ignore"):
             factor = 1 / scale
             if optimizer.max_grad_norm:
@@ -214,7 +214,7 @@ class Snapshot(ShownAsTable):
             history=self.history,
             steps_per_epoch=trainer.steps_per_epoch,
             base_lr=trainer.lr,
-            lr=trainer._rate(self.step),
+            lr=trainer.lr_at(self.step),
             precision=self.precision,
             loss_scale=self.loss_scale,
             skips_overflow=trainer._scale.forgives(self.precision == "float16"),

@@ -169,7 +169,7 @@ class Timeline:
             ("optimizer",): trainer.optimizer,
             ("lr",): trainer.optimizer.lr,
             ("precision",): trainer.precision,
-            ("loss_scale",): trainer._scale_setting,
+            ("loss_scale",): trainer.loss_scale_setting,
             **self._by_direction({name: c.algorithm for name, c in self._convolutions.items()}),
         }
 

@@ -139,6 +139,11 @@ class Trainer:
             self._scale_setting, self._scaled_for = setting, self.precision
 
     @property
+    def loss_scale_setting(self) -> float | str:
+        """What `loss_scale` was set to: a number, "dynamic" or "auto"."""
+        return self._scale_setting
+
+    @property
     def batch_size(self) -> int:
         """At most the number of training images. An epoch's last batch takes what is left."""
         return self._batch_size
@@ -153,6 +158,11 @@ class Trainer:
     @property
     def loss(self) -> nn.Loss:
         return self._objective.loss
+
+    @property
+    def classifies(self) -> bool:
+        """Whether the model's outputs are scores for classes, so that it has an accuracy."""
+        return self._objective.classifies
 
     # ---- Training
 
@@ -182,7 +192,7 @@ class Trainer:
 
         With `evaluate`, each epoch ends with a test; that is the default unless `steps` are given.
         """
-        goal = self.step + self._steps_for(epochs, steps)
+        goal = self.step + self.steps_for(epochs, steps)
         bar = tqdm(
             desc=devices.describe(self.device),
             total=goal - self.step,
@@ -214,7 +224,7 @@ class Trainer:
             left = len(self.data.train) - place * self.batch_size
             size = min(left, self.batch_size)
             count = min(most, left // size, LONGEST_BURST, 1 + int(seconds / self._step_seconds))
-            rates = [self._rate(step) for step in range(first, first + count)]
+            rates = [self.lr_at(step) for step in range(first, first + count)]
             stepper.batches.shuffle(self.seed, epoch, self.augment or Augment())
 
             steady, began = size in stepper.sizes_run, time.perf_counter()
@@ -226,13 +236,15 @@ class Trainer:
         self._autosave.after_steps(self)
         return count
 
-    def _rate(self, step: int) -> float:
+    def lr_at(self, step: int) -> float:
+        """The learning rate after this many steps: `lr` times the schedule's value."""
         if self.schedule is None:
             return self.optimizer.lr
         factor = self.schedule(step / self.steps_per_epoch)
         return self.optimizer.lr * checked("the schedule's value", factor)
 
-    def _steps_for(self, epochs: float | None, steps: int | None) -> int:
+    def steps_for(self, epochs: float | None, steps: int | None) -> int:
+        """The number of steps that `fit` takes for these arguments."""
         if steps is None:
             return round(checked("epochs", 1 if epochs is None else epochs) * self.steps_per_epoch)
         if epochs is not None:
@@ -315,6 +327,15 @@ class Trainer:
     def autosave(self, path: File | None, *, seconds: float = 30) -> None:
         """Save this often while training, and at the end of each `fit`. None switches it off."""
         self._autosave.start(path, seconds)
+
+    def autosave_now(self) -> None:
+        """Save to the autosave file, if autosave is on. A failure sets `autosave_error`."""
+        self._autosave.after_steps(self, finished=True)
+
+    @property
+    def autosave_error(self) -> Exception | None:
+        """Why the last autosave failed, or None if it worked."""
+        return self._autosave.error
 
     def __getstate__(self) -> dict[str, Any]:
         """A copy compiles afresh and has no autosave, but keeps what the optimiser remembers."""

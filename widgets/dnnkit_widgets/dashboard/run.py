@@ -41,7 +41,7 @@ def live(
         raise TypeError(f"live needs a dk.Trainer, not a {type(trainer).__name__}")
     if speed is not None and not (isinstance(speed, Real) and speed > 0):
         raise ValueError(f"speed must be a number of steps a second above zero, not {speed!r}")
-    count = trainer._steps_for(epochs, steps)
+    count = trainer.steps_for(epochs, steps)
     scene = Scene(trainer)
     scene.look(tab=tabs.checked(tab), layer=layer)
 

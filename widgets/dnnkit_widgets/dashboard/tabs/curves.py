@@ -60,7 +60,7 @@ def loss(scene: Scene, loop: Loop) -> Lines:
 def loss_and_accuracy(scene: Scene, loop: Loop) -> Frame:
     """A model that reconstructs has no accuracy, so the length of its gradient takes that place."""
     history = loop.trainer.history
-    if loop.trainer._objective.classifies:
+    if loop.trainer.classifies:
         lines, y = _with_tests(scene, history, "accuracy"), Axis(unit="percent", low=0, high=1)
         second = over_steps("Accuracy", loop, lines, y)
     else:

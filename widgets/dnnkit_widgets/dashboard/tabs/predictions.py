@@ -37,7 +37,7 @@ def _picture(trainer: Trainer, index: int, guess: int, confidence: float) -> Pic
 
 def gallery(scene: Scene) -> Frame:
     """A row of test images. Long names of classes need more room, so then there are fewer."""
-    trainer, classifies = scene.trainer, scene.trainer._objective.classifies
+    trainer, classifies = scene.trainer, scene.trainer.classifies
     across = 10 if classifies and max(map(len, trainer.data.classes)) > 3 else 16
     images = trainer.data.test.images[: across if classifies else across // 2]
     _ = trainer.plan  # Inference takes up its algorithms, and so needs no races of its own.
@@ -58,7 +58,7 @@ def gallery(scene: Scene) -> Frame:
 
 def panel(scene: Scene, loop: Loop) -> Frame:
     trainer = scene.trainer
-    if not trainer._objective.classifies:
+    if not trainer.classifies:
         return gallery(scene) | _passage(scene)
     _ = trainer.plan
     _revise(scene, loop)
@@ -128,7 +128,7 @@ def _passage(scene: Scene) -> Frame:
     depths = np.linspace(0, len(stages) - 1, _STAGES).round().astype(int)
     for stage, name in enumerate(dict.fromkeys(stages[depth] for depth in depths)):
         frame[f"stage_{stage}"] = maps.feature_maps(name, snapshot.activations, name, room=5000)
-    if trainer._objective.classifies:
+    if trainer.classifies:
         chances = probabilities(trainer, image[None])[0]
         shown = np.sort(np.argsort(-chances)[:10])
         colours: list[Colour] = ["blue" if c == chances.argmax() else "muted" for c in shown]

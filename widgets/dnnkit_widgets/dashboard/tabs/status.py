@@ -22,7 +22,7 @@ def status(loop: Loop, notice: str, problem: str) -> Frame:
         ("epoch", round(trainer.epoch, 1), "number"),
         ("loss", history.loss[-1] if len(history) else None, "number"),
         ("test accuracy", tested and tested.accuracy, "percent")
-        if trainer._objective.classifies
+        if trainer.classifies
         else ("test loss", tested and tested.loss, "number"),
         ("step time", loop.step_seconds, "seconds"),
     ]
@@ -40,7 +40,7 @@ def headline(loop: Loop) -> str:
     """The status as a still's title."""
     trainer = loop.trainer
     text = f"{_subject(loop)} · step {trainer.step:,}, epoch {trainer.epoch:.1f}"
-    for tested in trainer.history.evaluations[-1:] if trainer._objective.classifies else ():
+    for tested in trainer.history.evaluations[-1:] if trainer.classifies else ():
         text += f" · test accuracy {tested.accuracy:.1%}"
     return f"{text}\n{_describe(loop.error)}" if loop.error else text
 
