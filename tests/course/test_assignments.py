@@ -4,6 +4,7 @@ import csv
 import html
 import os
 import re
+import shutil
 import subprocess
 import sys
 
@@ -155,11 +156,103 @@ def test_five_submissions_from_init_to_marks(tmp_path):
     assert not any(seed in html.unescape(page) for page in pages.values())
 
 
+def answered(course, name):
+    """The source of an assignment with its solutions, as a perfect student would hand it in."""
+    notebook = read(course, "source", name)
+    for cell in notebook.cells:
+        cell.source = re.sub(r"### BEGIN HIDDEN TESTS.*", "", cell.source, flags=re.DOTALL)
+    return notebook
+
+
+def test_right_work_earns_its_points_however_the_notebook_was_edited(tmp_path):
+    assignments.create(course := tmp_path / "course", [1])
+    add_exercise(course)
+    source = read(course, "source", NAME)
+    imports, *_, answer, check = (c for c in source.cells if c.cell_type == "code")
+    experiment = nbformat.v4.new_code_cell("POWER = 3", metadata={"tags": [assignments.SKIP_TAG]})
+    source.cells = [imports, experiment, answer, check, nbformat.v4.new_markdown_cell("The end")]
+    nbformat.write(source, course / "source" / NAME / f"{NAME}.ipynb")
+    nbgrader(course, "generate_assignment", NAME)
+
+    def hand_in(student, edit):
+        notebook = read(course, "release", NAME)
+        edit(notebook.cells, *notebook.cells[1:4])
+        (folder := course / "submitted" / student / NAME).mkdir(parents=True)
+        nbformat.write(notebook, folder / f"{NAME}.ipynb")
+        return folder / f"{NAME}.ipynb"
+
+    def copied(cells, experiment, answer, check):
+        answer.source = "def my_cube(x): return x**POWER"
+        other_lesson = {"nbgrader": answer.metadata.nbgrader | {"grade_id": "linear"}}
+        cells += [
+            nbformat.v4.new_code_cell(cell.source, metadata=cell.metadata)
+            for cell in (answer, check)
+        ]
+        cells.insert(1, nbformat.v4.new_code_cell("pass", metadata=other_lesson))
+
+    def slow_helper(cells, experiment, answer, check):
+        experiment.source += "\nimport time; time.sleep(11)\nfrom operator import pow as power"
+        answer.source = "def my_cube(x): return power(x, 3)"
+
+    def deleted(cells, experiment, answer, check):
+        cells[2:4] = map(
+            nbformat.v4.new_code_cell,
+            [
+                "def my_cube(x): return helper(x)",
+                "import sys\nlog = sys.stderr\ndef helper(x): log.write('hm'); return x**3",
+            ],
+        )
+
+    files = {edit.__name__: hand_in(edit.__name__, edit) for edit in (copied, slow_helper, deleted)}
+    nbgrader(course, "autograde", NAME, "--Execute.timeout=10")
+    assert marks(course) == {(student, NAME): (4, 4) for student in files}
+
+    shutil.copy(course / "source" / NAME / "extra.py", files["slow_helper"].parent)
+    assert "Success!" in nbgrader(course, "validate", files["slow_helper"])
+
+
+@pytest.mark.parametrize(
+    ("code", "in_experiment", "needed"),
+    [
+        ("def f(data, fresh): return data + np.abs(fresh)", False, False),
+        ("data = 1\nprint(data)", False, False),
+        ("print(data)\ndata = 1", False, True),
+        ("class A:\n    data = 1\n    def f(self): return data", False, True),
+        ("%time show(1, 2, 3)", False, True),
+        ("from math import *", True, True),
+    ],
+)
+def test_experiments_run_only_if_an_answer_may_need_them(code, in_experiment, needed, tmp_path):
+    assignments.create(tmp_path, [1])
+    notebook = answered(tmp_path, NAME)
+    (notebook.cells[3] if in_experiment else solution_cells(notebook)[0]).source += f"\n{code}"
+    before = skipped(notebook)
+    after = skipped(prepared(tmp_path, NAME, notebook))
+    last_check = max(i for i, cell in enumerate(notebook.cells) if "dk.check(" in cell.source)
+    assert after == [index for index in before if index > last_check or not needed] != []
+
+
+def skipped(notebook):
+    tags = (cell.metadata.get("tags", ()) for cell in notebook.cells)
+    return [index for index, each in enumerate(tags) if assignments.SKIP_TAG in each]
+
+
+def prepared(course, name, notebook):
+    from traitlets.config import Config
+
+    from dnnkit.course.lessons.grading import PrepareSubmission
+
+    step = PrepareSubmission(config=Config({"CourseDirectory": {"root": str(course)}}))
+    return step.preprocess(notebook, {"nbgrader": {"assignment": name, "notebook": name}})[0]
+
+
 def test_experiments_are_skipped_and_exercises_are_not(tmp_path):
     for name in assignments.create(tmp_path):
         code = [cell for cell in read(tmp_path, "source", name).cells if cell.cell_type == "code"]
         run = [cell for cell in code if assignments.SKIP_TAG not in cell.metadata.get("tags", ())]
         assert code[0] in run and not any("dw.live(" in cell.source for cell in run), name
+        solved = prepared(tmp_path, name, answered(tmp_path, name))
+        assert skipped(solved) == skipped(read(tmp_path, "source", name)), name
         for cell in code:
             if (role := cell.metadata.get("nbgrader", {})).get("grade"):
                 ending = f"grade(points={role['points']:g})\n### END HIDDEN TESTS"
@@ -180,7 +273,7 @@ def test_init_refuses_clearly_and_writes_over_nothing(tmp_path, capsys):
     assert "no lesson 40 with exercises; choose from 1" in capsys.readouterr().err
     for taken in (tmp_path, notes):
         assert cli.main(["course", "init", str(taken)]) == 1
-        assert "is there already" in capsys.readouterr().err
+        assert "already exists" in capsys.readouterr().err
     assert list(tmp_path.iterdir()) == [notes] and notes.read_text() == "mine"
 
 

@@ -1,4 +1,4 @@
-"""Lessons as the assignments of an nbgrader course. All the grading is nbgrader's."""
+"""Make an nbgrader course, with an assignment for each lesson."""
 
 import json
 import os
@@ -13,7 +13,7 @@ from dnnkit.course.checker.report import SEED_VARIABLE
 from dnnkit.course.lessons import copies
 
 SEED_FILE = "private-seed.txt"
-SKIP_TAG = "skip-execution"  # obeyed by the programs that run notebooks, and not by JupyterLab
+SKIP_TAG = "skip-execution"  # nbgrader skips a cell with this tag, but JupyterLab runs it
 _NOT_FOR_GIT = (
     SEED_FILE,
     "gradebook.db",
@@ -28,10 +28,10 @@ _NOT_FOR_GIT = (
 def create(
     folder: str | os.PathLike[str], numbers: Sequence[int] = (), exchange: str | None = None
 ) -> dict[str, float]:
-    """Make a course of these lessons, or of all with exercises. Returns the points of each."""
+    """Make a course from these lessons, or from all. Returns each assignment's points."""
     folder = Path(folder).expanduser().resolve()
     if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
-        raise FileExistsError(f"{folder} is there already; choose a new or empty folder")
+        raise FileExistsError(f"{folder} already exists; choose a new or empty folder")
     notebooks = _chosen(numbers)
     exchange = str(Path(exchange).expanduser().resolve()) if exchange else "exchange"
     settings = Template(Path(__file__).with_name("nbgrader_config.template").read_text("utf-8"))
@@ -42,8 +42,8 @@ def create(
         text = json.dumps(_for_grading(notebook), indent=1, ensure_ascii=False)
         (source / f"{name}.ipynb").write_text(text + "\n", "utf-8")
     (folder / SEED_FILE).touch(0o600)
-    (folder / SEED_FILE).write_text(secrets.token_hex(16) + "\n")
-    (folder / ".gitignore").write_text("\n".join(_NOT_FOR_GIT) + "\n")
+    (folder / SEED_FILE).write_text(secrets.token_hex(16) + "\n", "utf-8")
+    (folder / ".gitignore").write_text("\n".join(_NOT_FOR_GIT) + "\n", "utf-8")
     config = settings.substitute(
         course_id=repr(re.sub(r"[^\w.-]+", "-", folder.name)),
         exchange=repr(exchange),
@@ -69,7 +69,7 @@ def _points(notebook: dict[str, Any]) -> float:
 
 
 def _for_grading(notebook: dict[str, Any]) -> dict[str, Any]:
-    """Tag the experiments, so that grading trains nothing and waits for no widget."""
+    """Tag the experiments. Grading skips them, unless a student's answers may need them."""
     _imports, *others = (cell for cell in notebook["cells"] if cell["cell_type"] == "code")
     for metadata in (cell["metadata"] for cell in others):
         role, tags = metadata.get("nbgrader", {}), metadata.get("tags", [])
