@@ -1,5 +1,7 @@
 """Rewinding, forking and changing a run's settings."""
 
+import random
+
 import pytest
 from numpy.testing import assert_array_equal
 
@@ -109,7 +111,7 @@ def test_states_and_branches_are_bounded(digits, monkeypatch):
     timeline = start(digits)
     train_to(timeline, 330)
     assert timeline.steps == list(range(0, 330, 20))
-    monkeypatch.setattr("dnnkit.training.timeline._MOST_BYTES", 4 * timeline._first.nbytes)
+    monkeypatch.setattr("dnnkit.training.timeline._MAX_BYTES", 4 * timeline._first.nbytes)
     for _ in range(6):
         timeline.restart()
         train_to(timeline, 40)
@@ -136,3 +138,79 @@ def test_a_refused_change_changes_nothing(digits, change, error, words):
     assert timeline.steps == [0, 5, 8] and not timeline.branches
     assert_same(train_to(timeline, 8), expected)
     assert timeline.trainer.history.events == []
+
+
+def test_changes_between_two_steps_make_one_event(digits):
+    timeline = start(digits)
+    history = timeline.trainer.history
+    train_to(timeline, 3)
+    for exponent in range(1, 13):
+        timeline.change(loss_scale=2**exponent)
+    timeline.change(lr=0.3)
+    assert history.events == [Event(3, "rate 0.3, loss scale 4096")]
+    timeline.change(lr=0.05, loss_scale="auto")
+    assert history.events == []
+
+
+def test_each_run_is_named_by_the_rates_that_it_trained_with(digits):
+    timeline = start(digits)
+    train_to(timeline, 6)
+    for rate in (0.2, 0.001):  # Reset, and then a new rate
+        timeline.restart()
+        timeline.change(lr=rate)
+        train_to(timeline, 6)
+    timeline.change(lr=0.01)  # a new rate, and then Reset
+    timeline.restart()
+    train_to(timeline, 2)
+    timeline.change(lr=0.02)
+    train_to(timeline, 6)
+    names = [branch.name for branch in timeline.branches]
+    assert names == ["run 1", "run 2: rate 0.2", "run 3: rate 0.001"]
+    assert [set(branch.history.lr) for branch in timeline.branches] == [{0.05}, {0.2}, {0.001}]
+    assert timeline.name == "run 4: rate 0.01; rate 0.02 from step 2"
+
+
+@pytest.mark.parametrize(
+    ("go_on", "rate"),
+    [
+        (lambda timeline: None, 0.05),
+        (lambda timeline: timeline.change(loss_scale=2), 0.05),
+        (lambda timeline: timeline.fork(lr=0.05), 0.05),  # the rate that step 5 has already
+        (lambda timeline: timeline.fork(), 0.9),
+    ],
+)
+def test_only_a_fork_repeats_later_changes_and_it_lists_them(digits, go_on, rate):
+    timeline = start(digits)
+    train_to(timeline, 7)
+    timeline.change(lr=0.9)
+    train_to(timeline, 8)
+    timeline.rewind(5)
+    assert timeline.later_changes == [Event(7, "rate 0.9")]
+    go_on(timeline)
+    train_to(timeline, 6)
+    assert timeline.later_changes == ([Event(7, "rate 0.9")] if rate == 0.9 else [])
+    train_to(timeline, 8)
+    assert timeline.trainer.history.lr.tolist() == [0.05] * 7 + [rate]
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_the_events_give_the_rate_of_every_step_after_random_actions(digits, seed):
+    timeline, rng = start(digits), random.Random(seed)
+    trainer, rates = timeline.trainer, (0.001, 0.01, 0.05)
+    actions = [
+        lambda: timeline.advance(rng.randint(1, 4)),
+        lambda: train_to(timeline, trainer.step + 6),
+        lambda: timeline.change(lr=rng.choice(rates)),
+        lambda: setattr(trainer, "lr", rng.choice(rates)),
+        lambda: timeline.rewind(rng.choice(timeline.steps)),
+        lambda: timeline.fork(**rng.choice([{}, {"lr": rng.choice(rates)}])),
+        timeline.restart,
+    ]
+    for action in rng.choices(actions, weights=(3, 3, 3, 1, 3, 2, 1), k=40):
+        action()
+        for history in (trainer.history, *(branch.history for branch in timeline.branches)):
+            changes = {event.step: float(event.text.split()[1]) for event in history.events}
+            assert len(changes) == len(history.events)
+            rate = 0.05
+            for step, used in enumerate(history.lr):
+                assert used == (rate := changes.get(step, rate))

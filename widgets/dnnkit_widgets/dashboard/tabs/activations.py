@@ -34,7 +34,7 @@ def panel(scene: Scene, loop: Loop) -> Frame:
 def _over_time(scene: Scene, loop: Loop, snapshot: Snapshot) -> Ridges:
     """The past comes from the states kept for rewinding, a few of them in each frame."""
     layer, timeline = scene.layer, loop.timeline
-    states = [timeline._states[step] for step in timeline.steps if step < snapshot.step]
+    states = [timeline.states[step] for step in timeline.steps if step < snapshot.step]
     histograms, allowance = {}, 1 if loop.state == "training" else 4
     for state in states[:: len(states) // (_MOST_RIDGES + 1) + 1]:
         known = scene.notes_on.setdefault(state, {})
