@@ -14,7 +14,7 @@ from workloads import WORKLOADS
 
 import dnnkit as dk
 from dnnkit.backend import devices
-from dnnkit.ops.conv import ConvProblem
+from dnnkit.kernels.conv import ConvProblem
 from dnnkit.tuning.choice import race_on
 
 

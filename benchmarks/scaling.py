@@ -10,7 +10,8 @@ import time
 
 from workloads import Workload
 
-from dnnkit.backend import devices, memory, workspace
+from dnnkit.backend import devices, memory
+from dnnkit.kernels import workspace
 
 
 def measure(device: str, batch: int, batches: int) -> tuple[float, int]:

@@ -19,7 +19,8 @@ from concurrent.futures import ProcessPoolExecutor
 
 from workloads import WORKLOADS, Workload
 
-from dnnkit.backend import blas, devices
+from dnnkit.backend import devices
+from dnnkit.backend.cuda import cublas
 
 RUNNERS = {
     "lenet": ["dnnkit", "without-cudnn", "eager", "graph", "compile", "jax"],
@@ -65,7 +66,7 @@ def measure_dnnkit(cudnn: bool, work: Workload, device: str, profile: bool) -> t
     trainer = work.trainer(device)
     seconds, memory = seconds_a_step(lambda n: trainer.fit(steps=n, progress=False)), 0
     if device == "cuda":
-        held = devices.cupy().get_default_memory_pool().used_bytes() + blas._SCRATCH_BYTES
+        held = devices.cupy().get_default_memory_pool().used_bytes() + cublas._SCRATCH_BYTES
         memory = held - trainer.data.train.images.nbytes
     if profile:
         print(trainer.plan.profile(), end="\n\n", flush=True)

@@ -2,9 +2,9 @@
 
 from dnnkit import backend, course, datasets, models, nn, optim
 from dnnkit.backend.random import seed
-from dnnkit.backend.workspace import workspace_limit
 from dnnkit.course import check
 from dnnkit.export import export_onnx
+from dnnkit.kernels.workspace import workspace_limit
 from dnnkit.plan import Plan, compile
 from dnnkit.training import Trainer
 from dnnkit.training.recipes import RECIPES as recipes

@@ -12,12 +12,12 @@ from typing import Any
 from tqdm import tqdm
 
 from dnnkit import datasets
+from dnnkit._util.files import check_destination
+from dnnkit._util.units import format_bytes
 from dnnkit.backend import devices
-from dnnkit.backend.files import check_destination
-from dnnkit.backend.units import format_bytes
 from dnnkit.course.lessons import assignments, copies
 from dnnkit.datasets.standard import LOADERS, default_root
-from dnnkit.ops.conv import cudnn
+from dnnkit.kernels.conv import cudnn
 from dnnkit.training import Trainer
 from dnnkit.training.recipes import RECIPES
 from dnnkit.tuning import cache, recording

@@ -6,7 +6,8 @@ from pathlib import Path
 import pytest
 
 from dnnkit import tuning
-from dnnkit.backend import devices, threads
+from dnnkit.backend import devices
+from dnnkit.kernels import threads
 
 
 @pytest.fixture(scope="session")

@@ -1,41 +1,72 @@
-"""Making and copying arrays in a chosen format and layout, which `copy` and `astype` forget."""
+"""The functions that make NumPy and CuPy look the same, in any number format and layout."""
 
 import math
+from typing import Any
 
 import numpy as np
 
-from dnnkit.backend import copying
-from dnnkit.backend.devices import Array, device_of, namespace
-from dnnkit.backend.dtypes import FLOATS, accumulator
-from dnnkit.backend.kernels import Kernel, blocks_for, lanes_for
+from dnnkit.backend.cuda import cublas, elementwise
+from dnnkit.backend.devices import Array, cupy, resolve
+from dnnkit.backend.dtypes import FLOAT32, HALVES
 from dnnkit.backend.layouts import Shape, axis_order, has_layout, lay_out
 
-_add = Kernel(__file__, "adding.cu", "add")
+
+def device_of(array: Array) -> str:
+    """Where an array is: "cpu" or "cuda"."""
+    return "cuda" if type(array).__module__.startswith("cupy") else "cpu"
 
 
-def empty(shape: Shape, dtype: np.dtype, device: str, layout: str = "NCHW") -> Array:
-    return lay_out(namespace(device).empty(math.prod(shape), dtype), shape, layout)
+def namespace(where: Array | str) -> Any:
+    """`numpy` or `cupy`, to suit an array or a device. The usual name for the result is `xp`."""
+    on_gpu = where == "cuda" if isinstance(where, str) else type(where).__module__[:4] == "cupy"
+    return cupy() if on_gpu else np
 
 
-def zeros(shape: Shape, dtype: np.dtype, device: str, layout: str = "NCHW") -> Array:
-    return clear(empty(shape, dtype, device, layout))
+def to_numpy(array: Array) -> np.ndarray:
+    """The array in the CPU's memory. A copy from the GPU waits for all queued work."""
+    return array.get() if device_of(array) == "cuda" else np.asarray(array)
 
 
-def clear(array: Array) -> Array:
-    """Set to zero an array that fills its memory, in whatever layout."""
-    if device_of(array) == "cuda":
-        array.data.memset_async(0, array.nbytes)
+def to_device(array: Array, device: str) -> Array:
+    """The array on "cpu" or "cuda". It is not copied if it is there already."""
+    return to_numpy(array) if device == "cpu" else namespace(resolve(device)).asarray(array)
+
+
+def matmul(a: Array, b: Array, out: Array | None = None) -> Array:
+    """`a @ b` for matrices or stacks of matrices: ([B,] M, K) @ ([B,] K, N) → ([B,] M, N).
+
+    Half formats are summed in float32. That is also the result's format, unless `out` has another.
+    """
+    if device_of(a) == "cuda":
+        return cublas.matmul(a, b, out)
+    with np.errstate(all="ignore"):  # on Apple's processors, NumPy gives false warnings here
+        return np.matmul(widen(a), widen(b), out=out, casting="unsafe")
+
+
+def widen(array: Array) -> Array:
+    """The array in float32 if it is in a half format, because arithmetic is never done in those."""
+    return convert(array, FLOAT32) if array.dtype in HALVES else array
+
+
+def convert(array: Array, dtype: np.dtype | None = None, layout: str | None = None) -> Array:
+    """The array in another format, another layout, or both. It is not copied if it has them."""
+    dtype = array.dtype if dtype is None else dtype
+    if layout is None:
+        fits = True
     else:
-        array.fill(0)
-    return array
+        fits = array.flags.c_contiguous if layout == "NCHW" else has_layout(array, layout)
+    if fits and array.dtype == dtype:
+        return array
+    if layout is None:
+        return assign(namespace(array).empty_like(array, dtype), array)
+    return assign(empty(array.shape, dtype, device_of(array), layout), array)
 
 
 def assign(target: Array, source: Array, *, accumulate: bool = False) -> Array:
-    """`target[...] = source`, or `+=`, between any formats and strides."""
-    if device_of(target) == "cuda" and target.dtype in FLOATS and source.dtype in FLOATS:
-        copying.copy(target, source, accumulate)
-        return target
-    with np.errstate(over="ignore"):  # float16 overflows to infinity: loss scaling counts on it
+    """`target[...] = source`, or `+=`, between any formats and strides. Returns the target."""
+    if device_of(target) == "cuda":
+        return elementwise.copy(target, source, accumulate)
+    with np.errstate(over="ignore"):  # float16 overflows to infinity, and loss scaling needs that
         if accumulate:
             target += source
         else:
@@ -43,33 +74,35 @@ def assign(target: Array, source: Array, *, accumulate: bool = False) -> Array:
     return target
 
 
-def convert(array: Array, dtype: np.dtype | None = None, layout: str | None = None) -> Array:
-    """The array in another format, layout or both; itself, if it has them already."""
-    dtype = array.dtype if dtype is None else dtype
-    if array.dtype == dtype and (layout is None or has_layout(array, layout)):
-        return array
-    if layout is None:
-        return assign(namespace(array).empty_like(array, dtype), array)
-    return assign(empty(array.shape, dtype, device_of(array), layout), array)
+def add(a: Array, b: Array, layout: str) -> Array:
+    """A new array `a + b` in this layout. Both have the same shape and format."""
+    if device_of(a) == "cpu":
+        return convert(widen(a) + widen(b), a.dtype, layout)
+    total, order = empty(a.shape, a.dtype, "cuda", layout), axis_order(layout, a.ndim)
+    elementwise.add(
+        *(convert(x, a.dtype, layout).transpose(order).reshape(-1) for x in (total, a, b))
+    )
+    return total
 
 
-def widen(array: Array) -> Array:
-    """The array in the format that arithmetic is done in."""
-    return convert(array, accumulator(array.dtype))
+def empty(shape: Shape, dtype: np.dtype, device: str, layout: str = "NCHW") -> Array:
+    memory = namespace(device).empty(math.prod(shape), dtype)
+    return memory.reshape(shape) if layout == "NCHW" else lay_out(memory, shape, layout)
+
+
+def zeros(shape: Shape, dtype: np.dtype, device: str, layout: str = "NCHW") -> Array:
+    return clear(empty(shape, dtype, device, layout))
+
+
+def clear(array: Array) -> Array:
+    """Set an array to zero, and return it. It must be contiguous in some layout."""
+    if device_of(array) == "cuda":
+        array.data.memset_async(0, array.nbytes)
+    else:
+        array.fill(0)
+    return array
 
 
 def aligned(array: Array) -> Array:
-    """A GPU array that starts on a 16-byte boundary, as wide loads need. Only a slice may not."""
+    """A GPU array that starts at a multiple of 16 bytes, as vectorised loads need."""
     return array if array.data.ptr % 16 == 0 else assign(namespace(array).empty_like(array), array)
-
-
-def add(a: Array, b: Array, layout: str) -> Array:
-    """A new array `a + b`, for operands of one shape and format."""
-    if device_of(a) == "cpu":
-        return convert(widen(a) + widen(b), a.dtype, layout)
-    total = empty(a.shape, a.dtype, "cuda", layout)
-    order = axis_order(layout, a.ndim)
-    flat = [convert(x, a.dtype, layout).transpose(order).reshape(-1) for x in (total, a, b)]
-    lanes = lanes_for(a.size, *flat)
-    _add(blocks_for(a.size // lanes), *flat, lanes=lanes)
-    return total

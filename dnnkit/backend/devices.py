@@ -1,13 +1,15 @@
-"""Which devices there are, and how arrays travel between them."""
+"""Which devices there are, and what they can do."""
 
 import functools
 import importlib
 import os
 import platform
 import shutil
+import sys
+import warnings
 from typing import Any, TypeAlias
 
-import numpy as np
+from threadpoolctl import ThreadpoolController
 
 Array: TypeAlias = Any
 """A `numpy.ndarray` or a `cupy.ndarray`."""
@@ -22,7 +24,7 @@ def cupy() -> Any:
 
 @functools.cache
 def why_no_gpu() -> str | None:
-    """Why the GPU cannot be used and what would mend it, or None if it can."""
+    """Why the GPU cannot be used and how to fix that, or None if it can."""
     try:
         cp = cupy()
     except ImportError as error:
@@ -52,12 +54,25 @@ def why_no_gpu() -> str | None:
 def resolve(device: str) -> str:
     """Turn "auto", "cpu" or "cuda" into a device that is really there."""
     if device == "auto":
-        return "cpu" if why_no_gpu() else "cuda"
+        return _best_device()
     if device not in ("cpu", "cuda"):
         raise ValueError(f'device must be "auto", "cpu" or "cuda", not {device!r}')
     if device == "cuda" and (reason := why_no_gpu()):
         raise RuntimeError(f'device="cuda" is not available: {reason}')
     return device
+
+
+def _best_device() -> str:
+    reason = why_no_gpu()
+    if reason and "cupy" in sys.modules and shutil.which("nvidia-smi"):
+        warnings.warn(f"dnnkit uses the CPU and not the GPU, because {reason}", stacklevel=1)
+    return "cpu" if reason else "cuda"
+
+
+@functools.cache
+def blas() -> ThreadpoolController:
+    """The controller that reads and limits how many CPU threads NumPy's matrix products use."""
+    return ThreadpoolController().select(user_api="blas")
 
 
 @functools.cache
@@ -85,26 +100,6 @@ def describe(device: str) -> str:
         return f"{platform.machine()} CPU, {os.cpu_count()} cores"
     cuda = cupy().cuda
     return cuda.runtime.getDeviceProperties(cuda.Device().id)["name"].decode()
-
-
-def device_of(array: Array) -> str:
-    return "cuda" if type(array).__module__.startswith("cupy") else "cpu"
-
-
-def namespace(where: Array | str) -> Any:
-    """`numpy` or `cupy`, whichever suits an array or a device. By custom it is named `xp`."""
-    device = where if isinstance(where, str) else device_of(where)
-    return cupy() if device == "cuda" else np
-
-
-def to_numpy(array: Array) -> np.ndarray:
-    """The array in the host's memory. From the GPU this waits for all queued work."""
-    return array.get() if device_of(array) == "cuda" else np.asarray(array)
-
-
-def to_device(array: Array, device: str) -> Array:
-    """The array on "cpu" or "cuda"; itself, if it is there already."""
-    return cupy().asarray(array) if resolve(device) == "cuda" else to_numpy(array)
 
 
 def memory_left() -> tuple[int, int]:

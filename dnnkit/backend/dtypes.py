@@ -7,6 +7,7 @@ import numpy as np
 
 FLOAT64, FLOAT32, FLOAT16 = np.dtype("float64"), np.dtype("float32"), np.dtype("float16")
 BFLOAT16 = np.dtype(ml_dtypes.bfloat16)
+HALVES = (FLOAT16, BFLOAT16)
 FLOATS = (FLOAT64, FLOAT32, FLOAT16, BFLOAT16)
 
 TOLERANCE = {FLOAT64: 1e-10, FLOAT32: 1e-4, FLOAT16: 4e-3, BFLOAT16: 3e-2}
@@ -23,7 +24,7 @@ def resolve(dtype: Any) -> np.dtype:
 
 
 def is_half(dtype: np.dtype) -> bool:
-    return dtype in (FLOAT16, BFLOAT16)
+    return dtype in HALVES
 
 
 def accumulator(dtype: np.dtype) -> np.dtype:

@@ -12,12 +12,10 @@ from contextvars import ContextVar
 
 import numpy as np
 
-from dnnkit.backend.checks import whole
-from dnnkit.backend.devices import Array, namespace
-from dnnkit.backend.kernels import Kernel, blocks_for
+from dnnkit._util.checks import whole
+from dnnkit.backend.cuda import elementwise
+from dnnkit.backend.devices import Array
 from dnnkit.backend.layouts import Shape
-
-_hash = Kernel(__file__, "random.cu", "hash")
 
 
 def _scramble(words: Array) -> Array:
@@ -30,21 +28,12 @@ def _scramble(words: Array) -> Array:
 def hashed(count: int, device: str, *keys: int | Array) -> Array:
     """`count` random 32-bit words, fixed by the keys: integers, of which one may be in an array."""
     if device == "cuda":
-        return _hashed_by_kernel(count, keys)
+        return elementwise.hashed(count, keys)
     key = np.zeros(1, np.uint32)
     for part in keys:
         word = np.uint32(part % 2**32) if isinstance(part, int) else part.astype(np.uint32)
         key = _scramble((key ^ word) + np.uint32(0x9E3779B9))
     return _scramble(_scramble(np.arange(count, dtype=np.uint32) + key) ^ key)
-
-
-def _hashed_by_kernel(count: int, keys: tuple[int | Array, ...]) -> Array:
-    words = namespace("cuda").empty(count + 1, np.uint32)
-    (live,) = [i for i, key in enumerate(keys) if not isinstance(key, int)] or [-1]
-    numbers = np.array([count, *(0 if i == live else key % 2**32 for i, key in enumerate(keys))])
-    arrays = (words[0], None if live < 0 else keys[live])
-    _hash(blocks_for(count), *arrays, numbers=numbers.astype(np.int32), keys=len(keys), live=live)
-    return words[:count]
 
 
 def uniform(shape: Shape, device: str, *keys: int | Array) -> Array:

@@ -5,7 +5,7 @@ import statistics
 import time
 from collections.abc import Callable
 
-from dnnkit.backend.capture import Recorder
+from dnnkit.backend.cuda.capture import Recorder
 from dnnkit.backend.devices import cupy
 from dnnkit.backend.locking import lock
 

@@ -20,9 +20,10 @@ from typing import Any
 import numpy as np
 
 from dnnkit import backend, datasets, models, nn, optim
-from dnnkit.backend import Array, devices, layouts, random, timing, workspace
-from dnnkit.backend.files import File, read_recording, write_whole
-from dnnkit.ops.conv import BUILT_IN
+from dnnkit._util.files import File, read_recording, write_whole
+from dnnkit.backend import Array, devices, layouts, random, timing
+from dnnkit.kernels import workspace
+from dnnkit.kernels.conv import BUILT_IN
 from dnnkit.training import Trainer
 from dnnkit.tuning import Setup
 from dnnkit.tuning.race import run_race

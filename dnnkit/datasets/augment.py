@@ -5,8 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from dnnkit import backend
+from dnnkit._util.checks import whole
 from dnnkit.backend import Array, Shape, random
-from dnnkit.backend.checks import whole
 
 
 @dataclass(frozen=True)

@@ -7,12 +7,13 @@ is a function of the step alone: there is no loader with a state to save, and a 
 import numpy as np
 
 from dnnkit import backend
-from dnnkit.backend import Array, Kernel, blocks_for, devices, random
-from dnnkit.backend.units import format_bytes
+from dnnkit._util.units import ceil_div, format_bytes
+from dnnkit.backend import Array, devices, random
+from dnnkit.backend.cuda.loader import THREADS, TemplateKernel
 from dnnkit.datasets.augment import Augment
 from dnnkit.datasets.dataset import Dataset, Split
 
-_gather = Kernel(__file__, "batches.cu", "gather")
+_gather = TemplateKernel(__file__, "batches.cu", "gather")
 
 _ORDER, _AUGMENTATION = 1, 2  # keep the two uses of a seed apart
 
@@ -68,7 +69,7 @@ class Batches:
         between 0 and 1 and have nothing blanked, as the target of a reconstruction.
         """
         steps, line = (
-            blocks_for(len(self), batch_size),
+            ceil_div(len(self), batch_size),
             self.unit_range if raw else self.standardise,
         )
         x = backend.empty((size, *self.images.shape[1:]), dtype, self.device, layout)
@@ -76,7 +77,13 @@ class Batches:
             labels = backend.empty((size,), self.labels.dtype, "cuda")
             cutout = 0 if raw else self.augment.cutout
             arrays = (self.images[:1], self.labels, self.table, line, step, x, labels)
-            _gather(blocks_for(x.size), *arrays, steps=steps, batch_size=batch_size, cutout=cutout)
+            _gather(
+                ceil_div(x.size, THREADS),
+                *arrays,
+                steps=steps,
+                batch_size=batch_size,
+                cutout=cutout,
+            )
             return x, labels
 
         rows = self.table[(int(step[0]) % steps * batch_size + np.arange(size)) % len(self)]

@@ -3,8 +3,8 @@
 from typing import Any
 
 from dnnkit import backend, nn
+from dnnkit._util.files import File, write_whole
 from dnnkit.backend import Shape
-from dnnkit.backend.files import File, write_whole
 from dnnkit.export.onnx_layers import Writer, translate
 from dnnkit.nn.arguments import shape_of
 from dnnkit.nn.graph import Node, flatten

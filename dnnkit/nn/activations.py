@@ -3,10 +3,9 @@
 import numpy as np
 
 from dnnkit import backend
+from dnnkit._util.checks import fraction
 from dnnkit.backend import Array, Shape, random
-from dnnkit.backend.checks import fraction
 from dnnkit.nn.layer import Layer
-from dnnkit.ops.loss import log_softmax
 
 
 class Activation(Layer):
@@ -81,6 +80,13 @@ class Tanh(Activation):
 
     def _gradient(self, dy: Array) -> Array:
         return dy * (1 - backend.widen(self.y) ** 2)
+
+
+def log_softmax(x: Array, axis: int) -> Array:
+    """log(eˣ / Σ eˣ). Subtracting the maximum changes nothing, except that eˣ cannot overflow."""
+    xp, x = backend.namespace(x), backend.widen(x)
+    shifted = x - x.max(axis=axis, keepdims=True)
+    return shifted - xp.log(xp.exp(shifted).sum(axis=axis, keepdims=True))
 
 
 class Softmax(Activation):

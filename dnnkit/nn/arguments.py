@@ -4,8 +4,8 @@ import inspect
 from collections.abc import Iterable, Sequence
 from typing import Any, TypeAlias
 
+from dnnkit._util.checks import whole
 from dnnkit.backend import Shape
-from dnnkit.backend.checks import whole
 
 Size: TypeAlias = int | Sequence[int]
 Padding: TypeAlias = int | str | Sequence[int | Sequence[int]]

@@ -5,8 +5,8 @@ import math
 import numpy as np
 
 from dnnkit import backend
+from dnnkit._util.checks import fraction, whole
 from dnnkit.backend import Array, Shape
-from dnnkit.backend.checks import fraction, whole
 from dnnkit.nn.arguments import Size, per_axis
 from dnnkit.nn.layer import Layer
 from dnnkit.nn.parameter import Buffer, Counter, Parameter, gradient_of

@@ -10,15 +10,16 @@ from dataclasses import replace
 import numpy as np
 
 from dnnkit import backend, tuning
-from dnnkit.backend import Array, Shape, workspace
-from dnnkit.backend.checks import whole
+from dnnkit._util.checks import whole
+from dnnkit.backend import Array, Shape
+from dnnkit.kernels import workspace
+from dnnkit.kernels.conv import DIRECTIONS, ConvProblem
+from dnnkit.kernels.conv.problem import check_direction
 from dnnkit.nn import init
 from dnnkit.nn.arguments import Padding, Size, axis_names, padding_pairs, per_axis, shape_of
 from dnnkit.nn.layer import Layer
 from dnnkit.nn.parameter import Parameter
 from dnnkit.ops.channels import per_channel, sum_per_channel
-from dnnkit.ops.conv import DIRECTIONS, ConvProblem
-from dnnkit.ops.conv.problem import check_direction
 from dnnkit.ops.window import Window
 
 _MIRRORED = {

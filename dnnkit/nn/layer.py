@@ -13,7 +13,7 @@ from dnnkit.nn.arguments import describe
 from dnnkit.nn.parameter import Buffer, Parameter
 
 if TYPE_CHECKING:
-    from dnnkit.backend.tables import Table
+    from dnnkit._util.tables import Table
 
 Held = TypeVar("Held")
 

@@ -5,8 +5,8 @@ import math
 import numpy as np
 
 from dnnkit import backend
+from dnnkit._util.checks import whole
 from dnnkit.backend import Array, Shape
-from dnnkit.backend.checks import whole
 from dnnkit.backend.dtypes import FLOAT16
 from dnnkit.nn import init
 from dnnkit.nn.layer import Layer

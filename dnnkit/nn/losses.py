@@ -3,12 +3,11 @@
 import numpy as np
 
 from dnnkit import backend
+from dnnkit._util.checks import fraction
 from dnnkit.backend import Array
-from dnnkit.backend.checks import fraction
-from dnnkit.nn.activations import sigmoid
+from dnnkit.nn.activations import log_softmax, sigmoid
 from dnnkit.nn.arguments import describe
 from dnnkit.nn.layer import check_floats
-from dnnkit.ops.loss import log_softmax
 
 
 class Loss:

@@ -2,8 +2,8 @@
 
 import math
 
+from dnnkit._util.checks import whole
 from dnnkit.backend import Array, Shape
-from dnnkit.backend.checks import whole
 from dnnkit.nn.layer import Layer
 
 

@@ -1,8 +1,8 @@
 """A model as a table."""
 
+from dnnkit._util.tables import Table
+from dnnkit._util.units import format_bytes, format_shape
 from dnnkit.backend import Shape
-from dnnkit.backend.tables import Table
-from dnnkit.backend.units import format_bytes, format_shape
 from dnnkit.nn.arguments import shape_of
 from dnnkit.nn.graph import flatten
 from dnnkit.nn.layer import Layer

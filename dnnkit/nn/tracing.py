@@ -139,7 +139,7 @@ class Trace:
     def _convolution(
         self, layer: Conv, result: str, first: int, second: int, *place: int
     ) -> tuple[Factor, Factor, np.ndarray]:
-        """The three sums of ops/conv/problem.py.
+        """The three sums of kernels/conv/problem.py.
 
         The window slides over the wide side and leaves one number on the narrow side for each
         stop. A transposed convolution merely has its input on the narrow side.

@@ -10,7 +10,9 @@ from typing import Any
 import numpy as np
 
 from dnnkit import backend
-from dnnkit.backend import Array, Kernel, blocks_for
+from dnnkit._util.units import ceil_div
+from dnnkit.backend import Array
+from dnnkit.backend.cuda.loader import THREADS, TemplateKernel
 from dnnkit.nn import Buffer, Layer
 from dnnkit.optim import scaling
 from dnnkit.optim.optimizers import SGD, Adam, AdamW, Optimizer
@@ -20,11 +22,11 @@ LONGEST_BURST = 512
 _ALIGNMENT = 64  # elements; every array starts where wide loads can read it
 _SHARES = 512  # blocks that share the sum of squares
 
-_sum_squares = Kernel(__file__, "update.cu", "sum_squares")
-_judge = Kernel(__file__, "update.cu", "judge")
-_guard = Kernel(__file__, "update.cu", "guard")
-_sgd = Kernel(__file__, "update.cu", "sgd")
-_adam = Kernel(__file__, "update.cu", "adam")
+_sum_squares = TemplateKernel(__file__, "update.cu", "sum_squares")
+_judge = TemplateKernel(__file__, "update.cu", "judge")
+_guard = TemplateKernel(__file__, "update.cu", "guard")
+_sgd = TemplateKernel(__file__, "update.cu", "sgd")
+_adam = TemplateKernel(__file__, "update.cu", "adam")
 
 
 def has_kernel(optimizer: Optimizer) -> bool:
@@ -51,7 +53,7 @@ class FusedUpdate(Update):
         self.backup = None if self.live is None else self.live.copy()
 
         xp = backend.namespace("cuda")
-        self.blocks = min(_SHARES, blocks_for(packed[0].size, 1024))
+        self.blocks = min(_SHARES, ceil_div(packed[0].size, 1024))
         self.shares = xp.zeros((len(self.runs), self.blocks), packed[0].dtype)
         self.verdict = xp.zeros(5, packed[0].dtype)
         self.ledger = xp.zeros((1 + LONGEST_BURST, len(RECORD)))  # counters, then the records
@@ -88,9 +90,9 @@ class FusedUpdate(Update):
             beta2=settings.get("beta2", 0.0),
         )
         for run in self.runs:
-            rule(blocks_for(run[0].size // 4), self.verdict, *run, **settings)
+            rule(ceil_div(run[0].size // 4, THREADS), self.verdict, *run, **settings)
         if self.live is not None:
-            _guard(blocks_for(self.live.size), self.verdict, self.live, self.backup)
+            _guard(ceil_div(self.live.size, THREADS), self.verdict, self.live, self.backup)
 
     def end(self) -> np.ndarray:
         self._restore_statistics()
@@ -107,7 +109,7 @@ class FusedUpdate(Update):
         if self.live is not None:
             backend.assign(self.live, self.backup)
 
-    def _rule(self) -> tuple[Kernel, dict[str, Any]]:
+    def _rule(self) -> tuple[TemplateKernel, dict[str, Any]]:
         o = self.optimizer
         if isinstance(o, SGD):
             return _sgd, {"momentum": o.momentum, "decay": o.weight_decay, "nesterov": o.nesterov}
@@ -117,7 +119,7 @@ class FusedUpdate(Update):
 
 
 def _places(holders: Sequence[Buffer]) -> list[slice]:
-    sizes = (blocks_for(holder.data.size, _ALIGNMENT) * _ALIGNMENT for holder in holders)
+    sizes = (ceil_div(holder.data.size, _ALIGNMENT) * _ALIGNMENT for holder in holders)
     return list(
         itertools.starmap(slice, itertools.pairwise(itertools.accumulate(sizes, initial=0)))
     )

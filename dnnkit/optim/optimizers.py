@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from dnnkit import backend
+from dnnkit._util.checks import checked
 from dnnkit.backend import Array
-from dnnkit.backend.checks import checked
 from dnnkit.nn import Buffer, Layer, Parameter
 
 

@@ -12,7 +12,7 @@ from typing import TypeAlias
 
 import numpy as np
 
-from dnnkit.backend.checks import checked
+from dnnkit._util.checks import checked
 
 Schedule: TypeAlias = Callable[[float], float]
 

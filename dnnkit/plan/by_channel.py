@@ -9,7 +9,8 @@ import functools
 from collections.abc import Callable, Sequence
 
 from dnnkit import backend, nn
-from dnnkit.backend import Array, Shape, threads
+from dnnkit.backend import Array, Shape
+from dnnkit.kernels import threads
 from dnnkit.nn.parameter import Counter
 from dnnkit.plan.fused import Fused, PoolFirst
 

@@ -4,12 +4,12 @@ from typing import Any
 
 from dnnkit import backend, nn
 from dnnkit.backend import Array
+from dnnkit.kernels import linear
+from dnnkit.kernels.epilogue import Epilogue
+from dnnkit.kernels.pool import backward_cuda, forward_cuda
 from dnnkit.nn.batch_norm import BatchNorm
 from dnnkit.nn.parameter import gradient_of
-from dnnkit.ops import linear
 from dnnkit.ops.channels import per_channel, sum_per_channel
-from dnnkit.ops.pool import maximum
-from dnnkit.ops.tail import Tail
 
 
 class Bias(nn.Layer):
@@ -62,18 +62,18 @@ class PoolFirst(Fused):
         return dy
 
 
-class FusedTail(Fused):
-    """The kernels of ops/tail."""
+class FusedEpilogue(Fused):
+    """The kernels of kernels/epilogue."""
 
-    method = "tail kernel"
-    _saves = ("tail",)
+    method = "epilogue kernel"
+    _saves = ("epilogue",)
 
     def forward(self, x: Array, residual: Array | None = None) -> Array:
         norm, pool = self._part(BatchNorm), self._part(nn.MaxPool2d)
         # A matrix is a batch of 1×1 images, and in C order it has its channels last.
         layout = "NHWC" if x.ndim == 2 and self.layout == "NCHW" else self.layout
         gamma, beta = (None if p is None else p.data for p in self._affine())
-        self.tail = Tail(
+        self.epilogue = Epilogue(
             _as_images(x, layout),
             layout,
             None if residual is None else _as_images(residual, layout),
@@ -85,14 +85,14 @@ class FusedTail(Fused):
         )
         if norm and norm.training:
             running = (norm.running_mean, norm.running_var, norm.num_batches_tracked)
-            self.tail.measure([buffer.data for buffer in running], norm.momentum, norm.eps)
-        y = self.tail.forward(training=bool(norm and norm.training))
+            self.epilogue.measure([buffer.data for buffer in running], norm.momentum, norm.eps)
+        y = self.epilogue.forward(training=bool(norm and norm.training))
         return y if x.ndim == 4 else y[:, :, 0, 0]
 
     def backward(self, dy: Array) -> tuple[Array, ...]:
         targets = map(gradient_of, self._affine())
-        gradients = self.tail.backward(_as_images(dy, self.tail.layout), *targets)
-        wanted: tuple[Array, ...] = gradients[: 1 + (self.tail.residual is not None)]
+        gradients = self.epilogue.backward(_as_images(dy, self.epilogue.layout), *targets)
+        wanted: tuple[Array, ...] = gradients[: 1 + (self.epilogue.residual is not None)]
         return tuple(g if dy.ndim == 4 else g[:, :, 0, 0] for g in wanted)
 
     def _affine(self) -> tuple[nn.Parameter | None, nn.Parameter | None]:
@@ -114,7 +114,7 @@ def _as_images(x: Array, layout: str) -> Array:
 
 
 class SmallLinear(Fused):
-    """The kernels of ops/linear."""
+    """The kernels of kernels/linear."""
 
     method = "linear kernel"
     _saves = ("x", "y")
@@ -144,8 +144,8 @@ class PoolKernel(Fused):
 
     def forward(self, x: Array) -> Array:
         self.input_shape, self.window = x.shape, self.parts[0]._window_for(x.shape)
-        y, self.winners = maximum.forward_cuda(self.window, x, self.layout)
+        y, self.winners = forward_cuda(self.window, x, self.layout)
         return y
 
     def backward(self, dy: Array) -> Array:
-        return maximum.backward_cuda(self.window, dy, self.winners, self.input_shape, self.layout)
+        return backward_cuda(self.window, dy, self.winners, self.input_shape, self.layout)

@@ -14,13 +14,13 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from dnnkit import nn
+from dnnkit.kernels.linear import MOST_PRODUCTS
 from dnnkit.nn.batch_norm import BatchNorm
 from dnnkit.nn.conv import Conv
 from dnnkit.nn.pooling import MaxPool
-from dnnkit.ops.linear import MOST_PRODUCTS
 from dnnkit.plan.adapters import Foreign
 from dnnkit.plan.by_channel import ByChannel
-from dnnkit.plan.fused import Bias, FusedTail, PoolFirst, PoolKernel, SmallLinear
+from dnnkit.plan.fused import Bias, FusedEpilogue, PoolFirst, PoolKernel, SmallLinear
 from dnnkit.plan.rewriting import PlanGraph, PlanNode
 
 Test = Callable[[PlanNode], bool]
@@ -57,9 +57,9 @@ def _fuse_on_gpu(graph: PlanGraph, node: PlanNode) -> None:
     if _is_small_linear(node):
         chain = _match(graph, node, [_is_small_linear, _is(nn.ReLU)])
         graph.merge(chain, SmallLinear(node.layer, relu=len(chain) == 2))
-    elif len(node.shape) in (2, 4) and (chain := _match(graph, node, _TAIL)):
+    elif len(node.shape) in (2, 4) and (chain := _match(graph, node, _EPILOGUE)):
         if chain != [node] or not _adds_two(node):  # alone, an Add's backward costs nothing
-            graph.merge(chain, FusedTail(*(link.layer for link in chain)))
+            graph.merge(chain, FusedEpilogue(*(link.layer for link in chain)))
     elif isinstance(node.layer, nn.MaxPool2d):
         node.layer = PoolKernel(node.layer)
         node.note = "not fused: its windows do not tile the image exactly"
@@ -105,7 +105,7 @@ def _tiles_exactly(node: PlanNode) -> bool:
     return window.tiles(size) and math.prod(window.kernel) <= 16
 
 
-_TAIL = (_is_per_channel, _adds_two, _is(nn.ReLU), _tiles_exactly)
+_EPILOGUE = (_is_per_channel, _adds_two, _is(nn.ReLU), _tiles_exactly)
 
 
 def _why_alone(graph: PlanGraph, node: PlanNode, device: str) -> str:

@@ -6,10 +6,11 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any, Self
 
 from dnnkit import backend, nn, tuning
-from dnnkit.backend import Array, Shape, layouts, threads
-from dnnkit.backend.capture import Recorder
-from dnnkit.backend.tables import ShownAsTable, Table
-from dnnkit.backend.units import format_bytes, format_shape
+from dnnkit._util.tables import ShownAsTable, Table
+from dnnkit._util.units import format_bytes, format_shape
+from dnnkit.backend import Array, Shape, layouts
+from dnnkit.backend.cuda.capture import Recorder
+from dnnkit.kernels import threads
 from dnnkit.nn.arguments import shape_of
 from dnnkit.nn.batch_norm import BatchNorm
 from dnnkit.nn.conv import Conv

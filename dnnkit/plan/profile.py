@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from dnnkit import backend
+from dnnkit._util.tables import ShownAsTable, Table
+from dnnkit._util.units import format_seconds
 from dnnkit.backend import Array, random, timing
-from dnnkit.backend.tables import ShownAsTable, Table
-from dnnkit.backend.units import format_seconds
 from dnnkit.nn.graph import Node
 from dnnkit.plan.rewriting import PlanNode, trains
 from dnnkit.plan.steps import Step

@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from dnnkit import backend, nn, tuning
+from dnnkit._util.tables import ShownAsTable, Table
 from dnnkit.backend import Array, random
 from dnnkit.backend.dtypes import FLOAT64
-from dnnkit.backend.tables import ShownAsTable, Table
 
 if TYPE_CHECKING:
     from dnnkit.plan.plan import Plan

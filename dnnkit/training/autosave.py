@@ -6,8 +6,8 @@ import warnings
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from dnnkit.backend.checks import checked
-from dnnkit.backend.files import File, check_destination
+from dnnkit._util.checks import checked
+from dnnkit._util.files import File, check_destination
 
 if TYPE_CHECKING:
     from dnnkit.training.trainer import Trainer

@@ -15,8 +15,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from dnnkit import optim
-from dnnkit.backend.checks import whole
-from dnnkit.backend.files import File
+from dnnkit._util.checks import whole
+from dnnkit._util.files import File
 from dnnkit.datasets import Augment
 from dnnkit.optim.scaling import LossScale
 from dnnkit.optim.update import RECORD

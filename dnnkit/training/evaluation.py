@@ -5,7 +5,8 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from dnnkit import backend
-from dnnkit.backend import Array, blocks_for
+from dnnkit._util.units import ceil_div
+from dnnkit.backend import Array
 from dnnkit.datasets.batches import Batches
 from dnnkit.training.step import Stepper, randomness
 
@@ -27,7 +28,7 @@ def outputs_for(stepper: Stepper, batches: Batches) -> Array:
     few = device == "cpu" and count < stepper.batch_size
     size = 1 << (count - 1).bit_length() if few else stepper.batch_size
     plan = stepper.plan(min(size, stepper.batch_size), False)
-    size, steps = plan.input_shapes[0][0], blocks_for(count, plan.input_shapes[0][0])
+    size, steps = plan.input_shapes[0][0], ceil_div(count, plan.input_shapes[0][0])
 
     xp, outputs = backend.namespace(device), []
     with np.errstate(all="ignore"), randomness(stepper.seed, 0):

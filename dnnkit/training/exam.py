@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from dnnkit.ops.loss import log_softmax
+from dnnkit.nn.activations import log_softmax
 from dnnkit.training.trainer import Trainer
 
 _MOST_IMAGES = 2000

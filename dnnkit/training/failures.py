@@ -4,8 +4,8 @@ import traceback
 from typing import TYPE_CHECKING, Any
 
 from dnnkit import nn, optim
+from dnnkit._util.units import format_bytes
 from dnnkit.backend import Shape, devices
-from dnnkit.backend.units import format_bytes
 from dnnkit.datasets import Augment, Dataset
 from dnnkit.optim.optimizers import trained
 from dnnkit.plan import Plan

@@ -6,7 +6,7 @@ import numpy as np
 import safetensors
 import safetensors.numpy
 
-from dnnkit.backend.files import File, write_whole
+from dnnkit._util.files import File, write_whole
 
 
 def write_arrays(path: File, arrays: dict[str, np.ndarray], metadata: dict[str, str]) -> None:

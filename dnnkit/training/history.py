@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from dnnkit.backend.files import File, write_whole
+from dnnkit._util.files import File, write_whole
 from dnnkit.optim.update import RECORD
 
 

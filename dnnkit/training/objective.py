@@ -9,8 +9,8 @@ from dnnkit.backend import Array, Shape
 from dnnkit.datasets import Dataset
 from dnnkit.datasets.batches import Batches
 from dnnkit.datasets.dataset import locate
+from dnnkit.kernels.loss import cross_entropy_cuda
 from dnnkit.nn.layer import is_built_in
-from dnnkit.ops.loss import cross_entropy_cuda
 
 TARGETS = ("labels", "one_hot", "images")
 

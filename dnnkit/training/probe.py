@@ -14,7 +14,7 @@ import numpy as np
 
 from dnnkit import backend, nn
 from dnnkit.backend import Array, Shape
-from dnnkit.backend.capture import Recorder
+from dnnkit.backend.cuda.capture import Recorder
 from dnnkit.datasets import Augment, Split
 from dnnkit.datasets.batches import Batches
 from dnnkit.nn.conv import Conv

@@ -9,11 +9,11 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 
 from dnnkit import backend, nn, tuning
+from dnnkit._util.checks import whole
+from dnnkit._util.tables import ShownAsTable, Table
+from dnnkit._util.units import format_shape
 from dnnkit.backend import Array, Shape
-from dnnkit.backend.checks import whole
 from dnnkit.backend.dtypes import FLOAT16, FLOAT32
-from dnnkit.backend.tables import ShownAsTable, Table
-from dnnkit.backend.units import format_shape
 from dnnkit.datasets import Split
 from dnnkit.nn.layer import dotted
 from dnnkit.optim.optimizers import trained

@@ -7,9 +7,11 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from dnnkit import nn
-from dnnkit.backend import Array, kernels, random, workspace
-from dnnkit.backend.capture import Recorder
+from dnnkit.backend import Array, random
+from dnnkit.backend.cuda import loader
+from dnnkit.backend.cuda.capture import Recorder
 from dnnkit.datasets.batches import Batches
+from dnnkit.kernels import workspace
 from dnnkit.nn.layer import is_built_in
 from dnnkit.optim.fused import FusedUpdate, has_kernel
 from dnnkit.optim.scaling import LossScale
@@ -72,7 +74,7 @@ class Stepper:
         self.update.begin(len(history), rates, scale)
         try:
             if not plan.why_not_captured and size not in self.replays:
-                kernels.rehearse(lambda: self._step(plan))
+                loader.precompile(lambda: self._step(plan))
                 self.update._restore_statistics()  # array code may have filled them with rubbish
             for _ in rates:
                 if replay := self.replays.get(size):

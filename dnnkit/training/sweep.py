@@ -23,8 +23,8 @@ from typing import Any
 from tqdm import tqdm
 
 from dnnkit import backend, nn
+from dnnkit._util.checks import whole
 from dnnkit.backend import devices, random
-from dnnkit.backend.checks import whole
 from dnnkit.datasets import Dataset
 from dnnkit.training.sweep_results import Sweep, Trial
 from dnnkit.training.trainer import Trainer

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from dnnkit import nn
-from dnnkit.backend.tables import ShownAsTable, Table
+from dnnkit._util.tables import ShownAsTable, Table
 from dnnkit.training.history import History
 
 if TYPE_CHECKING:

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from dnnkit import backend
+from dnnkit.kernels.conv import DIRECTIONS
 from dnnkit.nn.conv import Conv
-from dnnkit.ops.conv import DIRECTIONS
 from dnnkit.training.history import Event, History
 from dnnkit.training.state import State
 from dnnkit.training.trainer import Trainer

@@ -11,11 +11,13 @@ import numpy as np
 from tqdm import tqdm
 
 from dnnkit import backend, nn, optim
-from dnnkit.backend import Array, blocks_for, devices, dtypes, threads, workspace
-from dnnkit.backend.checks import checked, whole
-from dnnkit.backend.files import File
+from dnnkit._util.checks import checked, whole
+from dnnkit._util.files import File
+from dnnkit._util.units import ceil_div
+from dnnkit.backend import Array, devices, dtypes
 from dnnkit.datasets import Augment, Dataset, Split, pixels
 from dnnkit.datasets.batches import Batches
+from dnnkit.kernels import threads, workspace
 from dnnkit.optim.fused import LONGEST_BURST
 from dnnkit.optim.scaling import LossScale
 from dnnkit.optim.schedules import Schedule
@@ -173,7 +175,7 @@ class Trainer:
 
     @property
     def steps_per_epoch(self) -> int:
-        return blocks_for(len(self.data.train), self.batch_size)
+        return ceil_div(len(self.data.train), self.batch_size)
 
     @property
     def epoch(self) -> float:

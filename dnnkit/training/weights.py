@@ -1,7 +1,7 @@
 """A model's weights alone, under PyTorch's names, so that they travel in both directions."""
 
 from dnnkit import nn
-from dnnkit.backend.files import File
+from dnnkit._util.files import File
 from dnnkit.training import checkpoint
 from dnnkit.training.files import read_arrays, write_arrays
 

@@ -10,12 +10,12 @@ from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from dnnkit.backend.files import File, read_recording, write_whole
-from dnnkit.backend.tables import ShownAsTable, Table
-from dnnkit.backend.units import format_bytes
-from dnnkit.backend.workspace import checked_limit
-from dnnkit.ops.conv import DIRECTIONS
-from dnnkit.ops.conv.problem import check_direction
+from dnnkit._util.files import File, read_recording, write_whole
+from dnnkit._util.tables import ShownAsTable, Table
+from dnnkit._util.units import format_bytes
+from dnnkit.kernels.conv import DIRECTIONS
+from dnnkit.kernels.conv.problem import check_direction
+from dnnkit.kernels.workspace import checked_limit
 from dnnkit.tuning.race import Entry, Race
 from dnnkit.tuning.roofline import Ceilings
 from dnnkit.tuning.setups import Setup

@@ -13,9 +13,10 @@ from pathlib import Path
 
 import numpy as np
 
-from dnnkit.backend import devices, threads
-from dnnkit.backend.files import write_whole
-from dnnkit.ops.conv import ConvProblem, cudnn
+from dnnkit._util.files import write_whole
+from dnnkit.backend import devices
+from dnnkit.kernels import threads
+from dnnkit.kernels.conv import ConvProblem, cudnn
 from dnnkit.tuning.race import Entry, Race
 from dnnkit.version import __version__
 

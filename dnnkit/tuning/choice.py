@@ -8,8 +8,9 @@ from contextvars import ContextVar
 from dataclasses import dataclass, replace
 from typing import Any
 
-from dnnkit.backend import Array, Shape, workspace
-from dnnkit.ops.conv import Algorithm, ConvProblem
+from dnnkit.backend import Array, Shape
+from dnnkit.kernels import workspace
+from dnnkit.kernels.conv import Algorithm, ConvProblem
 from dnnkit.tuning import cache
 from dnnkit.tuning.race import Race, Rejected, run_race, usable_settings
 from dnnkit.tuning.registry import Registered, candidates

@@ -5,11 +5,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from dnnkit import backend
-from dnnkit.backend import Array, devices, kernels, memory, random, timing, workspace
+from dnnkit._util.tables import ShownAsTable, Table
+from dnnkit._util.units import format_bytes, format_seconds
+from dnnkit.backend import Array, devices, memory, random, timing
+from dnnkit.backend.cuda import loader
 from dnnkit.backend.dtypes import FLOAT32, FLOAT64, TOLERANCE
-from dnnkit.backend.tables import ShownAsTable, Table
-from dnnkit.backend.units import format_bytes, format_seconds
-from dnnkit.ops.conv import Algorithm, ConvProblem, Direct
+from dnnkit.kernels import workspace
+from dnnkit.kernels.conv import Algorithm, ConvProblem, Direct
 from dnnkit.tuning.registry import Registered
 
 _HOPELESS = 3  # times the best so far: one slow run is then enough
@@ -130,7 +132,7 @@ class _Track:
         entries, reasons = [], []
         if algorithm.kernel_files:
             operands = (*self.operands, self.result)
-            kernels.rehearse(lambda: [algorithm.run(self.problem, s, *operands) for s in settings])
+            loader.precompile(lambda: [algorithm.run(self.problem, s, *operands) for s in settings])
         for setting in settings:
             try:
                 entries.append(self.run(algorithm, setting))

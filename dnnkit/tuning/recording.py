@@ -17,7 +17,7 @@ from pathlib import Path
 import numpy as np
 
 from dnnkit.backend import devices
-from dnnkit.ops.conv import BUILT_IN, DIRECTIONS, cudnn
+from dnnkit.kernels.conv import BUILT_IN, DIRECTIONS, cudnn
 from dnnkit.tuning.archive import Recording, recorded
 from dnnkit.tuning.race import Race, run_race
 from dnnkit.tuning.roofline import measure_ceilings

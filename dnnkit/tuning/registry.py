@@ -7,8 +7,8 @@ from typing import TypeVar
 
 from dnnkit import backend
 from dnnkit.backend import Array
-from dnnkit.ops.conv import BUILT_IN, Algorithm, ConvProblem
-from dnnkit.ops.conv.problem import check_direction
+from dnnkit.kernels.conv import BUILT_IN, Algorithm, ConvProblem
+from dnnkit.kernels.conv.problem import check_direction
 
 Function = TypeVar("Function", bound=Callable[..., Array])
 

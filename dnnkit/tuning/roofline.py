@@ -13,7 +13,7 @@ from dataclasses import dataclass
 
 from dnnkit import backend
 from dnnkit.backend import devices, dtypes, random, timing
-from dnnkit.ops.conv import ConvProblem
+from dnnkit.kernels.conv import ConvProblem
 from dnnkit.tuning.race import Entry
 
 _MATRIX_SIDE = {"cpu": 768, "cuda": 4096}

@@ -2,9 +2,9 @@
 
 from dataclasses import dataclass
 
+from dnnkit._util.checks import whole
 from dnnkit.backend import dtypes, layouts
-from dnnkit.backend.checks import whole
-from dnnkit.ops.conv import ConvProblem
+from dnnkit.kernels.conv import ConvProblem
 from dnnkit.ops.window import Window
 
 

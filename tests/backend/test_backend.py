@@ -4,8 +4,9 @@ import numpy as np
 import pytest
 
 from dnnkit import backend
-from dnnkit.backend import devices, kernels, random
-from dnnkit.backend.capture import Recorder
+from dnnkit.backend import devices, random
+from dnnkit.backend.cuda import loader
+from dnnkit.backend.cuda.capture import Recorder
 from dnnkit.backend.dtypes import FLOATS
 
 
@@ -74,14 +75,14 @@ def test_a_graph_keeps_its_memory_to_itself_and_then_gives_it_back():
 
 @pytest.mark.gpu
 def test_a_rehearsal_compiles_every_kernel_and_launches_none(monkeypatch, three_threads):
-    cp, add = devices.cupy(), backend.Kernel(kernels.__file__, "adding.cu", "add")
+    cp, add = devices.cupy(), loader.TemplateKernel(loader.__file__, "adding.cu", "add")
     sums = [(cp.zeros(n), cp.ones(n), cp.ones(n)) for n in range(1, 6)]
 
     def work():
         for arrays in sums:
             add(1, *arrays, lanes=1)
 
-    kernels.rehearse(work)
+    loader.precompile(work)
     assert not any(total.any() for total, *_ in sums)
     monkeypatch.delattr(cp, "RawKernel")
     work()
@@ -90,8 +91,8 @@ def test_a_rehearsal_compiles_every_kernel_and_launches_none(monkeypatch, three_
 
 @pytest.mark.gpu
 def test_a_rehearsal_reports_a_kernel_that_does_not_compile(three_threads):
-    cp, add = devices.cupy(), backend.Kernel(kernels.__file__, "adding.cu", "add")
+    cp, add = devices.cupy(), loader.TemplateKernel(loader.__file__, "adding.cu", "add")
     x = cp.ones(4)
     with pytest.raises(cp.cuda.compiler.CompileException, match="lanes"):
-        kernels.rehearse(lambda: [add(1, x, x, x, lanes=2), add(1, x, x, x)])
+        loader.precompile(lambda: [add(1, x, x, x, lanes=2), add(1, x, x, x)])
     assert (backend.add(x, x, "NCHW") == 2).all()

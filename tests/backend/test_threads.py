@@ -9,7 +9,7 @@ import pytest
 from threadpoolctl import threadpool_info
 
 from dnnkit import backend
-from dnnkit.backend import threads
+from dnnkit.kernels import threads
 
 
 def blas_threads():

@@ -135,7 +135,7 @@ def test_source_is_shown_as_markdown():
     assert "````python\ndef forward(" in listing._repr_markdown_() and "\ndef backward(" in str(
         listing
     )
-    assert "Direct convolution" in str(dk.course.source("ops/conv/direct_thread.cu"))
+    assert "Direct convolution" in str(dk.course.source("kernels/conv/direct_thread.cu"))
 
 
 def test_a_function_gets_arrays_on_its_device(device):

@@ -7,10 +7,11 @@ import pytest
 import torch
 
 from dnnkit import backend, nn
-from dnnkit.backend import devices, memory, workspace
+from dnnkit.backend import devices, memory
 from dnnkit.backend.dtypes import FLOATS, TOLERANCE
 from dnnkit.backend.layouts import LAYOUTS
-from dnnkit.ops.conv import BUILT_IN, DIRECTIONS, cudnn
+from dnnkit.kernels import workspace
+from dnnkit.kernels.conv import BUILT_IN, DIRECTIONS, cudnn
 from dnnkit.tuning.race import usable_settings
 
 ALGORITHMS = {algorithm.name: algorithm for algorithm in BUILT_IN}

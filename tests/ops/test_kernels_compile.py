@@ -13,8 +13,8 @@ import pytest
 
 import dnnkit
 from dnnkit import backend
+from dnnkit.backend.cuda.loader import OPTIONS, TemplateKernel
 from dnnkit.backend.dtypes import BFLOAT16, FLOAT16, FLOATS
-from dnnkit.backend.kernels import OPTIONS, Kernel
 
 ROOT = Path(dnnkit.__file__).parent
 KERNELS = [
@@ -70,12 +70,12 @@ def examples(dtype):
         },
         "cross_entropy.cu": {"cross_entropy": (matrix, labels, vector, vector, vector, matrix)},
         "maximum.cu": {"forward": (x, winners, y), "backward": (y, winners, x)},
-        "shares.cu": {"add_up": (vector, vector)},
+        "partial_sums.cu": {"add_up": (vector, vector)},
         "statistics.cu": {
             "sum_moments": (x, shares),
             "finish_statistics": (x, shares, *(vector,) * 5),
         },
-        "tail.cu": {
+        "epilogue.cu": {
             "forward": (*tail, y),
             "backward": (*tail, shares, wide(2, 8), x, x, vector, vector),
         },
@@ -102,7 +102,7 @@ def nvrtc():
 
 @pytest.mark.parametrize(("file", "function"), KERNELS)
 def test_compiles(nvrtc, file, function):
-    kernel = Kernel(next(ROOT.rglob(file)), file, function)
+    kernel = TemplateKernel(next(ROOT.rglob(file)), file, function)
     builds = list(zip(FLOATS, (90, 75, 90, 75), strict=True))
     constants = CONSTANTS
     if file in ("copying.cu", "random.cu"):

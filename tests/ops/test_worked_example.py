@@ -7,7 +7,7 @@ import pytest
 import torch
 from torch.nn import functional
 
-from dnnkit.ops.conv.worked import WorkedExample
+from dnnkit.kernels.conv.worked import WorkedExample
 
 
 def batch(plane):

@@ -8,7 +8,7 @@ import pytest
 
 import dnnkit as dk
 from dnnkit import backend, nn, tuning
-from dnnkit.ops.conv import DIRECTIONS, Im2colRows
+from dnnkit.kernels.conv import DIRECTIONS, Im2colRows
 from dnnkit.tuning import cache, choice
 
 SHAPE = (4, 3, 10, 10)

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import dnnkit as dk
-from dnnkit.ops.conv import DIRECTIONS
+from dnnkit.kernels.conv import DIRECTIONS
 from dnnkit.tuning import Entry, Setup, recorded, recording, roofline
 from dnnkit.tuning.setups import LENET
 

@@ -7,9 +7,9 @@ import pytest
 
 import dnnkit as dk
 import dnnkit_widgets as dw
+from dnnkit._util.units import format_bytes
 from dnnkit.backend import devices
-from dnnkit.backend.units import format_bytes
-from dnnkit.ops.conv import DIRECTIONS
+from dnnkit.kernels.conv import DIRECTIONS
 from dnnkit.tuning import Setup, recording
 from dnnkit_widgets.drawing.frames import pack
 from dnnkit_widgets.racing import venues

@@ -13,8 +13,8 @@ from typing import NamedTuple
 import numpy as np
 
 from dnnkit import datasets, models, nn, optim
+from dnnkit._util.tables import Table
 from dnnkit.backend import Array, random
-from dnnkit.backend.tables import Table
 from dnnkit.datasets import Split
 from dnnkit.training import Trainer
 

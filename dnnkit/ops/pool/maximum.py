@@ -5,12 +5,8 @@ import math
 import numpy as np
 
 from dnnkit import backend
-from dnnkit.backend import Array, Kernel, Shape, blocks_for
-from dnnkit.backend.kernels import lanes_for
+from dnnkit.backend import Array, Shape
 from dnnkit.ops.window import Window
-
-_forward = Kernel(__file__, "maximum.cu", "forward")
-_backward = Kernel(__file__, "maximum.cu", "backward")
 
 
 def forward(window: Window, x: Array, layout: str) -> tuple[Array, Array]:
@@ -19,7 +15,7 @@ def forward(window: Window, x: Array, layout: str) -> tuple[Array, Array]:
     padded = window.padded(backend.widen(x), layout, -math.inf)  # padding must never win
     first, *others = (padded[region] for _, region in window.taps(window.output_size(x.shape[2:])))
     y = first.copy(order="K")
-    winners = xp.zeros_like(y, dtype=_winner_dtype(window))
+    winners = xp.zeros_like(y, dtype=winner_dtype(window))
     for number, values in enumerate(others, start=1):
         # Later taps have larger numbers, so this is a fast `where(values > y, number, winners)`.
         xp.maximum(winners, (values > y) * winners.dtype.type(number), out=winners)
@@ -53,31 +49,5 @@ def flat_indices(window: Window, winners: Array, input_size: Shape) -> Array:
     return flat
 
 
-def _winner_dtype(window: Window) -> np.dtype:
+def winner_dtype(window: Window) -> np.dtype:
     return np.dtype(np.uint8 if math.prod(window.kernel) <= 256 else np.int32)
-
-
-def forward_cuda(window: Window, x: Array, layout: str) -> tuple[Array, Array]:
-    shape = (*x.shape[:2], *window.output_size(x.shape[2:]))
-    y = backend.empty(shape, x.dtype, "cuda", layout)
-    winners = backend.empty(shape, _winner_dtype(window), "cuda", layout)
-    _launch(_forward, window, layout, x, winners, y)
-    return y, winners
-
-
-def backward_cuda(
-    window: Window, dy: Array, winners: Array, input_shape: Shape, layout: str
-) -> Array:
-    dx = backend.empty(input_shape, dy.dtype, "cuda", layout)
-    _launch(_backward, window, layout, dy, winners, dx)
-    return dx
-
-
-def _launch(
-    kernel: Kernel, window: Window, layout: str, source: Array, winners: Array, result: Array
-) -> None:
-    source = backend.convert(source, layout=layout)
-    lanes = lanes_for(source.shape[1], source) if layout == "NHWC" else 1
-    rows, columns = window.kernel
-    constants = window.constants() | {"rows": rows, "columns": columns, "lanes": lanes}
-    kernel(blocks_for(result.size // lanes), source, winners, result, **constants)

@@ -12,7 +12,7 @@ from collections.abc import Callable
 from concurrent.futures import Future
 from typing import Any, Literal
 
-from dnnkit.backend import threads
+from dnnkit.kernels import threads
 from dnnkit.training import Timeline, Trainer
 
 State = Literal["training", "paused", "finished", "failed"]

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from dnnkit.ops.conv.worked import WorkedExample
+from dnnkit.kernels.conv.worked import WorkedExample
 from dnnkit_widgets.drawing.charts import Table
 from dnnkit_widgets.drawing.frames import Frame
 from dnnkit_widgets.exhibit import Exhibit

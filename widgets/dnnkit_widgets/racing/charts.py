@@ -7,8 +7,8 @@ from typing import Any
 
 from pygments import lexers, token
 
-from dnnkit.backend.units import format_bytes
-from dnnkit.ops.conv import Algorithm
+from dnnkit._util.units import format_bytes
+from dnnkit.kernels.conv import Algorithm
 from dnnkit.tuning import Race, roofline
 from dnnkit_widgets.drawing.charts import Axis, Bars, Chart, Colour, Lines, Series, Table
 from dnnkit_widgets.drawing.frames import Frame

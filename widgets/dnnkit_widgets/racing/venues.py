@@ -7,9 +7,9 @@ from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
 
+from dnnkit._util.units import format_bytes
 from dnnkit.backend import devices
-from dnnkit.backend.units import format_bytes
-from dnnkit.ops.conv import ConvProblem
+from dnnkit.kernels.conv import ConvProblem
 from dnnkit.tuning import Race, Recording, Setup
 from dnnkit.tuning.archive import narrowed
 from dnnkit.tuning.choice import race_on

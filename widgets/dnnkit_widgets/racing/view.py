@@ -7,9 +7,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import dnnkit as dk
-from dnnkit.backend import devices, workspace
-from dnnkit.ops.conv import DIRECTIONS
-from dnnkit.ops.conv.problem import check_direction
+from dnnkit.backend import devices
+from dnnkit.kernels import workspace
+from dnnkit.kernels.conv import DIRECTIONS
+from dnnkit.kernels.conv.problem import check_direction
 from dnnkit.tuning import Race, Recording, Setup
 from dnnkit.tuning.archive import narrowed
 from dnnkit.tuning.registry import candidates

@@ -11,9 +11,8 @@ from dnnkit import nn
 from dnnkit.backend import Array
 from dnnkit.course.checker.catalogue import Exercise, Probes, exercise
 from dnnkit.course.checker.probes import Probe, numbers
-from dnnkit.nn.activations import Activation
+from dnnkit.nn.activations import Activation, log_softmax
 from dnnkit.nn.activations import sigmoid as logistic
-from dnnkit.ops.loss import log_softmax
 
 NO_CHAIN_RULE = "Your backward returns the slope alone; the chain rule multiplies it by dy."
 NO_SHIFT = (

@@ -22,8 +22,8 @@ from dnnkit.course.exercises.layers.windows import (
     spread,
     without_stride,
 )
+from dnnkit.kernels.conv import BUILT_IN, Algorithm
 from dnnkit.nn.conv import Conv
-from dnnkit.ops.conv import BUILT_IN, Algorithm
 from dnnkit.ops.window import Window
 
 LIBRARY = (Algorithm.run, *{type(algorithm).__module__ for algorithm in BUILT_IN})

@@ -17,8 +17,7 @@ from dnnkit.course.exercises.layers.activations import (
     logits,
     naive_softmax,
 )
-from dnnkit.nn.activations import sigmoid
-from dnnkit.ops.loss import log_softmax
+from dnnkit.nn.activations import log_softmax, sigmoid
 
 SUMMED = "Your loss is a sum; it should be the mean."
 NOT_DIVIDED = "Your gradient lacks the 1/N of the mean that forward took."

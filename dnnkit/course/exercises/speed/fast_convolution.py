@@ -7,7 +7,8 @@ import numpy as np
 from numpy.fft import irfft2, rfft2
 from numpy.lib.stride_tricks import sliding_window_view
 
-from dnnkit.backend import Array, blocks_for
+from dnnkit._util.units import ceil_div
+from dnnkit.backend import Array
 from dnnkit.course.checker.catalogue import exercise
 from dnnkit.course.checker.probes import numbers
 
@@ -55,7 +56,7 @@ def layers(rng: np.random.Generator) -> Iterator[tuple[Any, ...]]:
 @exercise("winograd_products", layers)
 def winograd_products(size: int, tile: int, channels: int, filters: int) -> int:
     """The point-by-point multiplications for one size × size output."""
-    return blocks_for(size, tile) ** 2 * (tile + 2) ** 2 * channels * filters
+    return ceil_div(size, tile) ** 2 * (tile + 2) ** 2 * channels * filters
 
 
 @winograd_products.mistake("You drop the tiles that stick out over the edge; they cost as much.")
@@ -70,7 +71,7 @@ def _(tile: int, result: Array) -> Array:
 
 @winograd_products.mistake("You count one row of tiles; they cover the height as well.")
 def _(size: int, tile: int, result: Array) -> Array:
-    return result // blocks_for(size, tile)
+    return result // ceil_div(size, tile)
 
 
 for missing in ("channels", "filters"):

@@ -1,6 +1,6 @@
 """Network: the model's graph as it was written, or as it was compiled."""
 
-from dnnkit.backend.units import format_shape
+from dnnkit._util.units import format_shape
 from dnnkit.plan import Plan
 from dnnkit.plan.fused import Fused
 from dnnkit_widgets.dashboard.charts import Diagram, Node

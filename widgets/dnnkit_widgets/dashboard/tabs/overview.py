@@ -3,7 +3,7 @@
 from typing import Any
 
 from dnnkit import nn
-from dnnkit.backend.units import format_shape
+from dnnkit._util.units import format_shape
 from dnnkit.nn.activations import Activation
 from dnnkit.nn.batch_norm import BatchNorm
 from dnnkit.training import Snapshot

@@ -4,8 +4,8 @@ import functools
 from typing import Any
 
 from dnnkit import tuning
-from dnnkit.backend.units import format_bytes
-from dnnkit.ops.conv import DIRECTIONS, Algorithm, ConvProblem
+from dnnkit._util.units import format_bytes
+from dnnkit.kernels.conv import DIRECTIONS, Algorithm, ConvProblem
 from dnnkit.tuning.race import Rejected, usable_settings
 from dnnkit.tuning.registry import candidates
 from dnnkit_widgets.dashboard.charts import Contest

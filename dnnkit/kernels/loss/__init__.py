@@ -1,16 +1,11 @@
 """Softmax, and the cross-entropy loss built on it."""
 
 from dnnkit import backend
-from dnnkit.backend import Array, Kernel, blocks_for
+from dnnkit._util.units import ceil_div
+from dnnkit.backend import Array
+from dnnkit.backend.cuda.loader import THREADS, TemplateKernel
 
-_cross_entropy = Kernel(__file__, "cross_entropy.cu", "cross_entropy")
-
-
-def log_softmax(x: Array, axis: int) -> Array:
-    """log(eˣ / Σ eˣ). Subtracting the maximum changes nothing, except that eˣ cannot overflow."""
-    xp, x = backend.namespace(x), backend.widen(x)
-    shifted = x - x.max(axis=axis, keepdims=True)
-    return shifted - xp.log(xp.exp(shifted).sum(axis=axis, keepdims=True))
+_cross_entropy = TemplateKernel(__file__, "cross_entropy.cu", "cross_entropy")
 
 
 def cross_entropy_cuda(
@@ -21,6 +16,6 @@ def cross_entropy_cuda(
     gradient = backend.empty(logits.shape, logits.dtype, "cuda", layout)
     results = (losses, hits, gradient)
     _cross_entropy(
-        blocks_for(len(logits) * 32), logits, labels, scale, *results, smoothing=smoothing
+        ceil_div(len(logits) * 32, THREADS), logits, labels, scale, *results, smoothing=smoothing
     )
     return results

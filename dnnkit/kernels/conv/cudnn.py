@@ -14,11 +14,12 @@ from typing import Any
 import numpy as np
 
 from dnnkit import backend
-from dnnkit.backend import Array, Shape, devices, layouts, workspace
+from dnnkit.backend import Array, Shape, devices, layouts
 from dnnkit.backend.dtypes import FLOAT64
-from dnnkit.backend.workspace import Scratch
-from dnnkit.ops.conv.algorithm import Algorithm, needs_2d_on_gpu
-from dnnkit.ops.conv.problem import ConvProblem
+from dnnkit.kernels import workspace
+from dnnkit.kernels.conv.algorithm import Algorithm, needs_2d_on_gpu
+from dnnkit.kernels.conv.problem import ConvProblem
+from dnnkit.kernels.workspace import Scratch
 
 _PLANS_RACED = 8
 _TYPES = {"float32": "FLOAT", "float16": "HALF", "bfloat16": "BFLOAT16"}

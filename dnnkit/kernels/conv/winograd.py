@@ -18,11 +18,12 @@ import numpy as np
 from numpy.polynomial import polynomial
 
 from dnnkit import backend
+from dnnkit._util.units import ceil_div, format_shape
 from dnnkit.backend import Array
-from dnnkit.backend.units import format_shape
-from dnnkit.backend.workspace import Scratch
-from dnnkit.ops.conv.algorithm import Chunked
-from dnnkit.ops.conv.problem import ConvProblem, flipped_weights, flipped_window
+from dnnkit.kernels.conv.algorithm import Chunked
+from dnnkit.kernels.conv.problem import ConvProblem, flipped_weights, flipped_window
+from dnnkit.kernels.products import matmul
+from dnnkit.kernels.workspace import Scratch
 from dnnkit.ops.window import Window
 
 _POINTS = {2: (0, 1, -1), 4: (0, 1, -1, 2, -0.5)}  # and the point at infinity
@@ -65,7 +66,7 @@ class Winograd(Chunked):
     def scratch(self, problem: ConvProblem, setting: int) -> list[Scratch]:
         p = _as_forward(problem) if problem.direction == "backward_data" else problem
         n, c, k, m = setting, p.input_shape[1], p.out_channels, self.tile
-        rows, columns = (backend.blocks_for(size, m) for size in p.output_shape[2:])
+        rows, columns = (ceil_div(size, m) for size in p.output_shape[2:])
         wide, points, tiles = backend.accumulator(p.dtype), (m + 2) ** 2, rows * columns * n
         return [
             Scratch((9, k, c), wide),  # g
@@ -85,7 +86,7 @@ class Winograd(Chunked):
                 backend.assign(g.reshape(3, 3, *w.shape[:2]), w.transpose(2, 3, 0, 1))
                 _transform(g_matrix, g, u)
             self._transform_input(problem, x[chunk], padded, d, v)
-            backend.matmul(u, v, uv)  # at each point, (K, C) @ (C, tiles)
+            matmul(u, v, uv)  # at each point, (K, C) @ (C, tiles)
             _transform(at, uv, tiles)
             backend.assign(self._tiles_of(whole, self.tile), tiles)
             backend.assign(y[chunk], whole[:, :, : y.shape[2], : y.shape[3]])
@@ -105,7 +106,7 @@ class Winograd(Chunked):
             backend.assign(backend.clear(whole)[:, :, : dy.shape[2], : dy.shape[3]], dy[chunk])
             backend.assign(tiles, self._tiles_of(whole, self.tile))
             _transform(at.T, tiles, duv)
-            backend.matmul(duv, v.swapaxes(1, 2), du)  # at each point, (K, tiles) @ (tiles, C)
+            matmul(duv, v.swapaxes(1, 2), du)  # at each point, (K, tiles) @ (tiles, C)
             _transform(g_matrix.T, du, dg)
             share = dg.reshape(3, 3, *dw.shape[:2]).transpose(2, 3, 0, 1)
             backend.assign(dw, share, accumulate=chunk.start > 0)
@@ -129,7 +130,7 @@ class Winograd(Chunked):
 def _transform(matrix: Array, source: Array, target: Array) -> None:
     """Apply a transform to every tile at once."""
     rows, columns = matrix.shape
-    backend.matmul(matrix, source.reshape(columns, -1), target.reshape(rows, -1))
+    matmul(matrix, source.reshape(columns, -1), target.reshape(rows, -1))
 
 
 def _as_forward(problem: ConvProblem) -> ConvProblem:

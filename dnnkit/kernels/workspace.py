@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dnnkit.backend.capture import keep_alive
-from dnnkit.backend.devices import Array, namespace
+from dnnkit.backend import Array, namespace
+from dnnkit.backend.cuda.capture import keep_alive
 from dnnkit.backend.layouts import Shape, lay_out
 from dnnkit.backend.locking import lock
 

@@ -10,9 +10,10 @@ import math
 
 from dnnkit import backend
 from dnnkit.backend import Array
-from dnnkit.backend.workspace import Scratch
-from dnnkit.ops.conv.algorithm import Chunked, as_matrices, matrix_layout
-from dnnkit.ops.conv.problem import ConvProblem
+from dnnkit.kernels.conv.algorithm import Chunked, as_matrices, matrix_layout
+from dnnkit.kernels.conv.problem import ConvProblem
+from dnnkit.kernels.products import matmul
+from dnnkit.kernels.workspace import Scratch
 
 
 def im2col(problem: ConvProblem, x: Array, padded: Array, columns: Array) -> Array:
@@ -56,7 +57,7 @@ class Im2col(Chunked):
     def forward(self, problem: ConvProblem, setting: int, x: Array, w: Array, y: Array) -> None:
         for chunk, (padded, columns, product) in self.chunks(problem, setting):
             windows = as_matrices(problem, im2col(problem, x[chunk], padded, columns))
-            backend.matmul(_filters(problem, w), windows, as_matrices(problem, product))
+            matmul(_filters(problem, w), windows, as_matrices(problem, product))
             backend.assign(y[chunk], product)
 
     def backward_data(
@@ -65,7 +66,7 @@ class Im2col(Chunked):
         transposed = _filters(problem, w).swapaxes(1, 2)
         for chunk, (padded, columns, product) in self.chunks(problem, setting):
             gradient = as_matrices(problem, backend.assign(product, dy[chunk]))
-            backend.matmul(transposed, gradient, as_matrices(problem, columns))
+            matmul(transposed, gradient, as_matrices(problem, columns))
             col2im(problem, columns, padded, dx[chunk])
 
     def backward_weights(
@@ -74,7 +75,7 @@ class Im2col(Chunked):
         for chunk, (padded, columns, product, share) in self.chunks(problem, setting):
             windows = as_matrices(problem, im2col(problem, x[chunk], padded, columns))
             gradient = as_matrices(problem, backend.assign(product, dy[chunk]))
-            backend.matmul(gradient, windows.swapaxes(1, 2), _filters(problem, share))
+            matmul(gradient, windows.swapaxes(1, 2), _filters(problem, share))
             backend.assign(dw, share, accumulate=chunk.start > 0)
 
 

@@ -3,15 +3,18 @@
 import math
 
 from dnnkit import backend
-from dnnkit.backend import Array, Kernel, Shape, blocks_for, devices, workspace
+from dnnkit._util.units import ceil_div
+from dnnkit.backend import Array, Shape, devices
+from dnnkit.backend.cuda.loader import TemplateKernel
 from dnnkit.backend.dtypes import FLOAT32
-from dnnkit.backend.workspace import Scratch
-from dnnkit.ops.conv.algorithm import Algorithm, needs_2d_on_gpu
-from dnnkit.ops.conv.problem import ConvProblem, flipped_weights, sliding_constants
-from dnnkit.ops.shares import add_up
+from dnnkit.kernels import workspace
+from dnnkit.kernels.conv.algorithm import Algorithm, needs_2d_on_gpu
+from dnnkit.kernels.conv.problem import ConvProblem, flipped_weights, sliding_constants
+from dnnkit.kernels.partial_sums import add_up
+from dnnkit.kernels.workspace import Scratch
 
-_convolve = Kernel(__file__, "implicit_gemm.cu", "convolve")
-_backward_weights = Kernel(__file__, "implicit_gemm.cu", "backward_weights")
+_convolve = TemplateKernel(__file__, "implicit_gemm.cu", "convolve")
+_backward_weights = TemplateKernel(__file__, "implicit_gemm.cu", "backward_weights")
 
 _DEPTH, _STAGES, _PIECE = 64, 3, 8  # as in tensor_cores.cuh
 
@@ -51,7 +54,7 @@ class ImplicitGemm(Algorithm):
             return [y, x, Scratch((c, k, *problem.kernel_size), problem.dtype, "NHWC")]
         # As many shares as keep two blocks on every multiprocessor, if each still has work to do.
         tiles, _ = _tiling(k, c * math.prod(problem.kernel_size))
-        slabs = blocks_for(math.prod(problem.output_shape) // problem.out_channels, _DEPTH)
+        slabs = ceil_div(math.prod(problem.output_shape) // problem.out_channels, _DEPTH)
         shares = max(min(2 * devices.multiprocessors() // tiles, slabs // 4), 1)
         return [x, y, Scratch((shares, k, *problem.kernel_size, c), FLOAT32)]
 
@@ -82,7 +85,7 @@ class ImplicitGemm(Algorithm):
 
 
 def _whole_pieces(channels: int) -> int:
-    return blocks_for(channels, _PIECE) * _PIECE
+    return ceil_div(channels, _PIECE) * _PIECE
 
 
 def _staged(array: Array, stage: Array) -> Array:
@@ -98,7 +101,7 @@ def _staged(array: Array, stage: Array) -> Array:
 def _tiling(height: int, width: int) -> tuple[int, dict[str, int]]:
     """How many tiles cover a result of this size, and the launch that suits them."""
     rows, columns = (128 if size > 64 else 64 for size in (height, width))
-    return blocks_for(height, rows) * blocks_for(width, columns), {
+    return ceil_div(height, rows) * ceil_div(width, columns), {
         "rows": rows,
         "columns": columns,
         "threads": 128,

@@ -5,8 +5,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from dnnkit import backend
-from dnnkit.ops.conv import ConvProblem, Direct
-from dnnkit.ops.conv.problem import flipped_weights, flipped_window
+from dnnkit.kernels.conv import ConvProblem, Direct
+from dnnkit.kernels.conv.problem import flipped_weights, flipped_window
 from dnnkit.ops.window import Window
 
 _WEIGHTS = (1, 2, -1, 3, -2, 1, 2, -3, -1, 2, 1)  # no symmetry, so that a turned kernel shows

@@ -1,8 +1,10 @@
 """The second half of a sum that many blocks have shared."""
 
-from dnnkit.backend import Array, Kernel, blocks_for
+from dnnkit._util.units import ceil_div
+from dnnkit.backend import Array
+from dnnkit.backend.cuda.loader import TemplateKernel
 
-_add_up = Kernel(__file__, "shares.cu", "add_up")
+_add_up = TemplateKernel(__file__, "partial_sums.cu", "add_up")
 
 
 def add_up(shares: Array, total: Array) -> None:
@@ -11,7 +13,7 @@ def add_up(shares: Array, total: Array) -> None:
     helpers = 1 if total.size >= 2**16 else 32 if len(shares) > 32 else 8
     threads = 256 if total.size * helpers >= 2**15 else 32  # small blocks spread a small job out
     _add_up(
-        blocks_for(total.size * helpers, threads),
+        ceil_div(total.size * helpers, threads),
         shares[0],
         total,
         threads=threads,

@@ -3,16 +3,18 @@
 import math
 
 from dnnkit import backend
-from dnnkit.backend import Array, Kernel, blocks_for, workspace
-from dnnkit.backend.units import format_shape
-from dnnkit.backend.workspace import Scratch
-from dnnkit.ops.conv.algorithm import Algorithm, needs_2d_on_gpu
-from dnnkit.ops.conv.problem import DIRECTIONS, ConvProblem, flipped_weights, sliding_constants
-from dnnkit.ops.shares import add_up
+from dnnkit._util.units import ceil_div, format_shape
+from dnnkit.backend import Array
+from dnnkit.backend.cuda.loader import THREADS, TemplateKernel
+from dnnkit.kernels import workspace
+from dnnkit.kernels.conv.algorithm import Algorithm, needs_2d_on_gpu
+from dnnkit.kernels.conv.problem import DIRECTIONS, ConvProblem, flipped_weights, sliding_constants
+from dnnkit.kernels.partial_sums import add_up
+from dnnkit.kernels.workspace import Scratch
 
-_thread_kernels = {name: Kernel(__file__, "direct_thread.cu", name) for name in DIRECTIONS}
-_convolve = Kernel(__file__, "direct_tiled.cu", "convolve")
-_backward_weights = Kernel(__file__, "direct_tiled.cu", "backward_weights")
+_thread_kernels = {name: TemplateKernel(__file__, "direct_thread.cu", name) for name in DIRECTIONS}
+_convolve = TemplateKernel(__file__, "direct_tiled.cu", "convolve")
+_backward_weights = TemplateKernel(__file__, "direct_tiled.cu", "backward_weights")
 
 
 class DirectThread(Algorithm):
@@ -24,7 +26,7 @@ class DirectThread(Algorithm):
 
     def forward(self, problem: ConvProblem, setting: int, a: Array, b: Array, out: Array) -> None:
         kernel, window = _thread_kernels[problem.direction], problem.window.constants()
-        kernel(blocks_for(out.size), a, b, out, groups=problem.groups, **window)
+        kernel(ceil_div(out.size, THREADS), a, b, out, groups=problem.groups, **window)
 
     backward_data = backward_weights = forward  # the launch is the same; the kernel differs
 
@@ -55,8 +57,8 @@ class DirectTiled(Algorithm):
         if problem.direction != "backward_weights":
             return []
         n, k, rows, columns = problem.output_shape
-        wanted = blocks_for(n * rows * columns, self._THREADS * self._POSITIONS[setting])
-        shares = min(wanted, blocks_for(2048, k * problem.weight_shape[1] // 4 + 1))
+        wanted = ceil_div(n * rows * columns, self._THREADS * self._POSITIONS[setting])
+        shares = min(wanted, ceil_div(2048, k * problem.weight_shape[1] // 4 + 1))
         shape = (shares, problem.groups, k // problem.groups, *problem.weight_shape[1:])
         return [Scratch(shape, backend.accumulator(problem.dtype))]
 
@@ -75,7 +77,7 @@ class DirectTiled(Algorithm):
         (shares,) = workspace.borrow("cuda", self.scratch(problem, setting))
         count, groups, k, c, *kernel = shares.shape
         filters = _even_tile(k, max(80 // math.prod(kernel), 1))
-        grid = (blocks_for(k, filters) * c, count, groups)
+        grid = (ceil_div(k, filters) * c, count, groups)
         window = problem.window.constants()
         _backward_weights(grid, x, dy, shares, threads=self._THREADS, filters=filters, **window)
         add_up(shares.reshape(count, *dw.shape), dw)
@@ -84,12 +86,12 @@ class DirectTiled(Algorithm):
         groups, k = w.shape[:2]
         n, _, rows, columns = y.shape
         filters, pixels = map(_even_tile, (k, columns), self._TILES[setting])
-        tiles = n * rows * blocks_for(columns, pixels)
-        grid = (blocks_for(tiles, self._THREADS), blocks_for(k, filters), groups)
+        tiles = n * rows * ceil_div(columns, pixels)
+        grid = (ceil_div(tiles, self._THREADS), ceil_div(k, filters), groups)
         constants = sliding_constants(problem) | {"filters": filters, "pixels": pixels}
         _convolve(grid, x, w, y, threads=self._THREADS, **constants)
 
 
 def _even_tile(size: int, most: int) -> int:
     """The tile up to this length that wastes least: 6 filters make two tiles of 3, not of 4."""
-    return blocks_for(size, blocks_for(size, most))
+    return ceil_div(size, ceil_div(size, most))

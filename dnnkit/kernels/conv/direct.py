@@ -7,9 +7,10 @@ this is the reference that Find holds all other algorithms against.
 
 from dnnkit import backend
 from dnnkit.backend import Array, Shape
-from dnnkit.backend.workspace import Scratch
-from dnnkit.ops.conv.algorithm import Chunked, as_matrices, matrix_layout
-from dnnkit.ops.conv.problem import ConvProblem
+from dnnkit.kernels.conv.algorithm import Chunked, as_matrices, matrix_layout
+from dnnkit.kernels.conv.problem import ConvProblem
+from dnnkit.kernels.products import matmul
+from dnnkit.kernels.workspace import Scratch
 
 
 class Direct(Chunked):
@@ -34,7 +35,7 @@ class Direct(Chunked):
             for tap, region in problem.window.taps(y.shape[2:]):
                 backend.assign(shifted, padded[region])
                 backend.assign(mixer, _at_tap(problem, w, tap))
-                backend.matmul(mixer, as_matrices(problem, shifted), as_matrices(problem, product))
+                matmul(mixer, as_matrices(problem, shifted), as_matrices(problem, product))
                 backend.assign(total, product, accumulate=True)
             backend.assign(y[chunk], total)
 
@@ -46,7 +47,7 @@ class Direct(Chunked):
             backend.clear(padded)
             for tap, region in problem.window.taps(dy.shape[2:]):
                 backend.assign(mixer, _at_tap(problem, w, tap))
-                backend.matmul(mixer.swapaxes(1, 2), gradient, as_matrices(problem, shifted))
+                matmul(mixer.swapaxes(1, 2), gradient, as_matrices(problem, shifted))
                 backend.assign(padded[region], shifted, accumulate=True)
             problem.window.unpad(padded, dx[chunk])
 
@@ -58,7 +59,7 @@ class Direct(Chunked):
             gradient = as_matrices(problem, backend.assign(product, dy[chunk]))
             for tap, region in problem.window.taps(dy.shape[2:]):
                 backend.assign(shifted, padded[region])
-                backend.matmul(gradient, as_matrices(problem, shifted).swapaxes(1, 2), mixer)
+                matmul(gradient, as_matrices(problem, shifted).swapaxes(1, 2), mixer)
                 backend.assign(_at_tap(problem, dw, tap), mixer, accumulate=chunk.start > 0)
 
 

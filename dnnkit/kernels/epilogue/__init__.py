@@ -1,4 +1,4 @@
-"""Launching the kernels of tail.cu: all that follows a convolution, in as few passes as can be.
+"""Launching the kernels of epilogue.cu: all that follows a convolution, in as few passes as can be.
 
     y = max_pool(relu((x − mean) · invstd · γ + β + residual))
 
@@ -9,14 +9,15 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from dnnkit import backend
-from dnnkit.backend import Array, Kernel, blocks_for
-from dnnkit.backend.kernels import THREADS, lanes_for
-from dnnkit.ops.shares import add_up
+from dnnkit._util.units import ceil_div
+from dnnkit.backend import Array
+from dnnkit.backend.cuda.loader import THREADS, TemplateKernel, lanes_for
+from dnnkit.kernels.partial_sums import add_up
 
-_sum_moments = Kernel(__file__, "statistics.cu", "sum_moments")
-_finish_statistics = Kernel(__file__, "statistics.cu", "finish_statistics")
-_forward = Kernel(__file__, "tail.cu", "forward")
-_backward = Kernel(__file__, "tail.cu", "backward")
+_sum_moments = TemplateKernel(__file__, "statistics.cu", "sum_moments")
+_finish_statistics = TemplateKernel(__file__, "statistics.cu", "finish_statistics")
+_forward = TemplateKernel(__file__, "epilogue.cu", "forward")
+_backward = TemplateKernel(__file__, "epilogue.cu", "backward")
 
 # Blocks come in multiples of this: an H100's multiprocessors. It is the same on every GPU, so that
 # sums round alike on all of them.
@@ -24,7 +25,7 @@ _WAVE = 132
 
 
 @dataclass
-class Tail:
+class Epilogue:
     """One pass's operands. Images are (N, C, H, W) and fill their memory in `layout`."""
 
     x: Array
@@ -99,13 +100,13 @@ class Tail:
         if self.layout == "NHWC":
             lanes = lanes_for(channels, self.x, self.residual)
             columns = min(1 << (channels // lanes - 1).bit_length(), 32)
-        across = blocks_for(channels // lanes, columns)
+        across = ceil_div(channels // lanes, columns)
         windows = self.x.size // (channels * pool[0] * pool[1])
         # As many blocks as stay resident: two a multiprocessor where a thread needs many registers,
         # or where the batch is so small that setting up would outweigh the work.
         pooled = pool != (1, 1)
         blocks = _WAVE * (2 if (pooled and backward) or self.x.size < 2**23 else 3)
-        down = min(blocks_for(windows, THREADS // columns), blocks_for(blocks, across))
+        down = min(ceil_div(windows, THREADS // columns), ceil_div(blocks, across))
         return (down, across), {
             "lanes": lanes,
             "columns": columns,

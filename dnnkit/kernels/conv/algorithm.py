@@ -6,9 +6,11 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from dnnkit import backend
-from dnnkit.backend import Array, layouts, workspace
-from dnnkit.backend.workspace import Scratch
-from dnnkit.ops.conv.problem import DIRECTIONS, ConvProblem
+from dnnkit._util.units import ceil_div
+from dnnkit.backend import Array, layouts
+from dnnkit.kernels import workspace
+from dnnkit.kernels.conv.problem import DIRECTIONS, ConvProblem
+from dnnkit.kernels.workspace import Scratch
 
 
 class Algorithm:
@@ -88,7 +90,7 @@ class Chunked(Algorithm):
         def images_within(nbytes: int) -> int:
             sizes = range(1, batch + 1)
             most = bisect.bisect(sizes, nbytes, key=lambda n: self.workspace(problem, n)) or 1
-            return backend.blocks_for(batch, backend.blocks_for(batch, most))  # even chunks
+            return ceil_div(batch, ceil_div(batch, most))  # even chunks
 
         largest = images_within(problem.workspace_limit)
         if problem.device == "cuda":

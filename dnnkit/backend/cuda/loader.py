@@ -1,8 +1,10 @@
 """The kernel loader: it compiles a template from a .cu file for the arrays it is launched with."""
 
 import functools
+import os
 import re
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from contextvars import ContextVar
 from pathlib import Path
 from typing import Any
@@ -10,7 +12,6 @@ from typing import Any
 import numpy as np
 
 from dnnkit.backend.devices import Array, cupy
-from dnnkit.backend.threads import share_out
 
 THREADS = 256
 OPTIONS = ("--std=c++17",)
@@ -26,19 +27,14 @@ _C_TYPES = {
     "uint32": "unsigned",
     "uint8": "unsigned char",
 }
-_MOST_COMPILERS = 8  # that work side by side
-_COMPILING = 1e10  # the operations of a matrix product that takes as long as compiling a kernel
+_MOST_COMPILERS = 8  # that run in parallel
 
-# During a rehearsal, the kernels that were not there, each with its source and shared memory.
+# During `precompile`: the kernels that are not compiled yet, with their source and shared memory.
 _missed: ContextVar[dict[Any, tuple[str, int]] | None] = ContextVar("missed", default=None)
 
 
-def blocks_for(work: int, per_block: int = THREADS) -> int:
-    return -(-work // per_block)
-
-
 def lanes_for(run: int, *arrays: Array | None) -> int:
-    """How many neighbours, out of runs of this length, one aligned load can fetch."""
+    """How many elements one vectorised load can fetch, if `run` elements lie side by side."""
     present = [array for array in arrays if array is not None]
     itemsize = present[0].itemsize
     lanes = 16 // itemsize
@@ -47,7 +43,7 @@ def lanes_for(run: int, *arrays: Array | None) -> int:
     return lanes
 
 
-class Kernel:
+class TemplateKernel:
     """A function of a .cu file that lies beside a Python module.
 
     `kernel(blocks, x, None, y, relu=True)` runs `function<P>(x, Absent, y)` with `P::relu` true,
@@ -120,11 +116,11 @@ class Kernel:
         )
 
 
-def rehearse(function: Callable[[], object]) -> None:
-    """Compile the kernels that `function` launches, side by side instead of one after another.
+def precompile(function: Callable[[], object]) -> None:
+    """Compile the kernels that `function` launches, in parallel.
 
-    To learn which they are, it is called with every `Kernel` launch left out. Other libraries'
-    work still runs, so all that it writes is rubbish, and it must not look at its own results.
+    To find out which they are, `function` is called once with every `TemplateKernel` launch
+    skipped. Other GPU work still runs, so its results are meaningless and must not be used.
     """
     missed: dict[Any, tuple[str, int]] = {}
     token = _missed.set(missed)
@@ -132,14 +128,15 @@ def rehearse(function: Callable[[], object]) -> None:
         function()
     finally:
         _missed.reset(token)
-    jobs, gpu = iter(missed.items()), cupy().cuda.Device().id
+    gpu = cupy().cuda.Device().id
 
-    def work(_: slice) -> None:  # some kernels take ten times as long, so whoever is free goes on
+    def compile_one(kernel_and_key: Any) -> None:
+        kernel, key = kernel_and_key
         with cupy().cuda.Device(gpu):
-            for (kernel, key), (source, shared_bytes) in jobs:
-                kernel._compile(key, source, shared_bytes)
+            kernel._compile(key, *missed[kernel_and_key])
 
-    share_out(work, min(len(missed), _MOST_COMPILERS), len(missed) * _COMPILING)
+    with ThreadPoolExecutor(min(_MOST_COMPILERS, os.cpu_count() or 1)) as pool:
+        list(pool.map(compile_one, missed))
 
 
 def element_strides(array: Array) -> tuple[int, ...]:
@@ -158,8 +155,11 @@ def _options() -> tuple[str, ...]:
 
 @functools.cache
 def _read(path: Path) -> str:
-    """A source file with its includes pasted in, so that CuPy's cache sees changes to them."""
-    text = path.read_text(encoding="utf-8")
+    """A source file with its includes pasted in, so that CuPy's cache notices changes to them.
+
+    The result is ASCII, because CuPy writes it to disk in the encoding of the user's locale.
+    """
+    text = path.read_text(encoding="utf-8").encode("ascii", "replace").decode()
     return re.sub(r'#include "(.+)"', lambda match: _read(path.parent / match[1]), text)
 
 

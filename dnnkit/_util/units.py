@@ -1,4 +1,9 @@
-"""Sizes and times in the words of messages and tables."""
+"""Sizes and times: rounding them up, and writing them in messages and tables."""
+
+
+def ceil_div(a: int, b: int) -> int:
+    """a / b, rounded up."""
+    return -(-a // b)
 
 
 def format_bytes(count: float) -> str:

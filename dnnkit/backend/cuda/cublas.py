@@ -1,4 +1,4 @@
-"""Matrix products: NumPy's BLAS on the CPU, cuBLAS on the GPU.
+"""Matrix products on the GPU.
 
 cuBLAS is called through its C interface, because `cupy.matmul` cannot be captured in a CUDA graph
 and cannot multiply half operands into a float32 result.
@@ -11,9 +11,8 @@ from typing import Any
 
 import numpy as np
 
-from dnnkit.backend import threads
-from dnnkit.backend.arrays import assign, convert, empty, widen
-from dnnkit.backend.devices import Array, capability, cupy, device_of
+from dnnkit.backend.cuda import elementwise
+from dnnkit.backend.devices import Array, capability, cupy
 from dnnkit.backend.dtypes import BFLOAT16, accumulator
 
 # The values of cudaDataType, cublasComputeType_t and cublasMath_t in CUDA's headers.
@@ -21,32 +20,20 @@ _DATA = {"float32": 0, "float64": 1, "float16": 2, "complex64": 4, "complex128":
 _COMPUTE_32, _COMPUTE_64 = 68, 70
 _NO_REDUCED_PRECISION_SUMS = 16
 _SCRATCH_BYTES = 32 * 2**20
-_TALL_STACK = 16  # enough matrices to give the CPU's threads nearly equal shares
 
 
 def matmul(a: Array, b: Array, out: Array | None = None) -> Array:
-    """`a @ b` for matrices or stacks of matrices: ([B,] M, K) @ ([B,] K, N) → ([B,] M, N).
-
-    Half operands are summed in float32, which is also the result's format unless `out` has another.
-    """
-    if min(a.ndim, b.ndim) < 2 or a.shape[-1] != b.shape[-2]:
-        raise ValueError(f"cannot multiply matrices of shapes {a.shape} and {b.shape}")
+    """`backend.matmul` for GPU arrays."""
+    if not 2 <= min(a.ndim, b.ndim) <= max(a.ndim, b.ndim) <= 3 or a.shape[-1] != b.shape[-2]:
+        raise ValueError(f"cannot multiply matrices of shapes {a.shape} and {b.shape} on a GPU")
     shape = (*np.broadcast_shapes(a.shape[:-2], b.shape[:-2]), a.shape[-2], b.shape[-1])
     if out is not None and out.shape != shape:
         raise ValueError(f"the product has shape {shape}, but out has shape {out.shape}")
-    if device_of(a) == "cpu":
-        a, b = widen(a), widen(b)
-        out = np.empty(shape, np.result_type(a, b)) if out is None else out
-        with np.errstate(over="ignore", invalid="ignore"):
-            return _matmul_on_cpu(a, b, out)
-
-    if max(a.ndim, b.ndim) > 3:
-        raise ValueError(f"on a GPU a stack has only one axis, unlike {a.shape} or {b.shape}")
     if a.dtype != b.dtype or (a.dtype == BFLOAT16 and capability() < (8, 0)):
         common = np.promote_types(accumulator(a.dtype), accumulator(b.dtype))
-        a, b = convert(a, common), convert(b, common)
+        a, b = (x if x.dtype == common else _copied(x, common) for x in (a, b))
     if out is None:
-        out = empty(shape, accumulator(a.dtype), "cuda")
+        out = cupy().empty(shape, accumulator(a.dtype))
     if out.dtype in (a.dtype, accumulator(a.dtype)):
         if _leading_dimension(out):
             _gemm(a, b, out)
@@ -54,22 +41,11 @@ def matmul(a: Array, b: Array, out: Array | None = None) -> Array:
         if _leading_dimension(out.swapaxes(-1, -2)):  # (AB)ᵀ = BᵀAᵀ
             _gemm(b.swapaxes(-1, -2), a.swapaxes(-1, -2), out.swapaxes(-1, -2))
             return out
-    return assign(out, matmul(a, b))
+    return elementwise.copy(out, matmul(a, b))
 
 
-def _matmul_on_cpu(a: np.ndarray, b: np.ndarray, c: np.ndarray) -> np.ndarray:
-    """The threads divide a tall stack among them, or else the longer side of the result."""
-    flops, (*stack, m, n) = 2 * c.size * a.shape[-1], c.shape
-    if np.may_share_memory(c, a) or np.may_share_memory(c, b):  # one would spoil another's operand
-        return assign(c, matmul(a, b))
-    if stack and stack[0] >= _TALL_STACK:
-        a, b = (np.broadcast_to(x, (*stack, *x.shape[-2:])) for x in (a, b))
-        threads.share_out(lambda i: np.matmul(a[i], b[i], out=c[i]), stack[0], flops)
-    elif m > n:
-        threads.share_out(lambda i: np.matmul(a[..., i, :], b, out=c[..., i, :]), m, flops)
-    else:
-        threads.share_out(lambda j: np.matmul(a, b[..., j], out=c[..., j]), n, flops)
-    return c
+def _copied(matrix: Array, dtype: np.dtype) -> Array:
+    return elementwise.copy(cupy().empty(matrix.shape, dtype), matrix)
 
 
 def _leading_dimension(matrix: Array) -> int | None:
@@ -87,7 +63,7 @@ def _operand(matrix: Array) -> tuple[Array, bool, int | None]:
         return matrix, False, leading
     if leading := _leading_dimension(matrix.swapaxes(-1, -2)):
         return matrix, True, leading
-    return convert(matrix, layout="NCHW"), False, matrix.shape[-1]
+    return _copied(matrix, matrix.dtype), False, matrix.shape[-1]
 
 
 def _gemm(a: Array, b: Array, out: Array) -> None:
@@ -130,7 +106,7 @@ def _library() -> ctypes.CDLL:
 
 @functools.cache
 def _handle() -> tuple[ctypes.c_void_p, Any]:
-    """A handle of our own, with scratch memory that stays put so that graphs may point to it."""
+    """A cuBLAS handle, with a workspace at a fixed address so that CUDA graphs can use it."""
     handle = ctypes.c_void_p()
     _call("cublasCreate_v2", ctypes.byref(handle))
     _call("cublasSetMathMode", handle, _NO_REDUCED_PRECISION_SUMS)

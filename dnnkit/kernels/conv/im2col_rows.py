@@ -12,10 +12,11 @@ import numpy as np
 from numpy.lib.stride_tricks import as_strided, sliding_window_view
 
 from dnnkit import backend
-from dnnkit.backend import threads, workspace
-from dnnkit.backend.workspace import Scratch
-from dnnkit.ops.conv.algorithm import Algorithm
-from dnnkit.ops.conv.problem import ConvProblem
+from dnnkit.kernels import threads, workspace
+from dnnkit.kernels.conv.algorithm import Algorithm
+from dnnkit.kernels.conv.problem import ConvProblem
+from dnnkit.kernels.products import matmul
+from dnnkit.kernels.workspace import Scratch
 
 
 class Im2colRows(Algorithm):
@@ -58,7 +59,7 @@ class Im2colRows(Algorithm):
 
         def convolve(band: slice) -> None:
             columns = _split(_unfold(problem, padded, strips, band), setting)
-            backend.matmul(filters, columns, _split(_by_row(y)[:, :, band], setting))
+            matmul(filters, columns, _split(_by_row(y)[:, :, band], setting))
 
         threads.share_out(convolve, y.shape[3], problem.flops)
 
@@ -73,7 +74,7 @@ class Im2colRows(Algorithm):
         gradients = _split(_stacked(rows, r, 1, len(strips)), setting)
 
         def fold(band: slice) -> None:
-            backend.matmul(filters, gradients[band], _split(strips[band], setting))
+            matmul(filters, gradients[band], _split(strips[band], setting))
             sums = backend.clear(_by_row(padded)[band])
             for tap in range(s):
                 sums[:, :, tap::across][:, :, : dy.shape[3]] += strips[band, tap::s]

@@ -16,8 +16,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from dnnkit import backend
+from dnnkit._util.units import format_shape
 from dnnkit.backend import Array, Shape
-from dnnkit.backend.units import format_shape
 from dnnkit.ops.window import Window
 
 DIRECTIONS = ("forward", "backward_data", "backward_weights")

@@ -16,10 +16,11 @@ import numpy as np
 
 from dnnkit import backend
 from dnnkit.backend import Array, Shape
-from dnnkit.backend.capture import keep_alive
-from dnnkit.backend.workspace import Scratch
-from dnnkit.ops.conv.algorithm import Chunked
-from dnnkit.ops.conv.problem import ConvProblem
+from dnnkit.backend.cuda.capture import keep_alive
+from dnnkit.kernels.conv.algorithm import Chunked
+from dnnkit.kernels.conv.problem import ConvProblem
+from dnnkit.kernels.products import matmul
+from dnnkit.kernels.workspace import Scratch
 
 
 class Fft(Chunked):
@@ -51,7 +52,7 @@ class Fft(Chunked):
                 _transform_filters(problem, w, ws)
                 backend.namespace(ws).conjugate(ws, out=ws)
             _transform_input(problem, x[chunk], xs)
-            backend.matmul(xs, ws.swapaxes(1, 2), ys)  # (N, C) @ (C, K)
+            matmul(xs, ws.swapaxes(1, 2), ys)  # (N, C) @ (C, K)
             canvas = _inverse(problem, _as_images(problem, ys))
             backend.assign(y[chunk], _every(problem.stride, _join_groups(canvas), y.shape))
             del canvas
@@ -65,7 +66,7 @@ class Fft(Chunked):
             _transform(
                 problem, _spread(problem, dy[chunk], problem.stride), _as_images(problem, ys)
             )
-            backend.matmul(ys, ws, xs)  # (N, K) @ (K, C)
+            matmul(ys, ws, xs)  # (N, K) @ (K, C)
             problem.window.unpad(
                 _join_groups(_inverse(problem, _as_images(problem, xs))), dx[chunk]
             )
@@ -79,7 +80,7 @@ class Fft(Chunked):
                 problem, _spread(problem, dy[chunk], problem.stride), _as_images(problem, ys)
             )
             backend.namespace(ys).conjugate(ys, out=ys)
-            backend.matmul(ys.swapaxes(1, 2), xs, ws)  # (K, N) @ (N, C)
+            matmul(ys.swapaxes(1, 2), xs, ws)  # (K, N) @ (N, C)
             canvas = _inverse(problem, _as_filters(problem, ws))
             canvas = canvas.reshape(*dw.shape[:2], *canvas.shape[3:])
             backend.assign(

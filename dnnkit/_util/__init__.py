@@ -1,0 +1,1 @@
+"""Small helpers that every package uses: tables, units, checks of numbers and safe files."""

@@ -1,0 +1,42 @@
+"""Launches the max-pooling kernels of maximum.cu."""
+
+from dnnkit import backend
+from dnnkit._util.units import ceil_div
+from dnnkit.backend import Array, Shape
+from dnnkit.backend.cuda.loader import THREADS, TemplateKernel, lanes_for
+from dnnkit.ops.pool.maximum import winner_dtype
+from dnnkit.ops.window import Window
+
+_forward = TemplateKernel(__file__, "maximum.cu", "forward")
+_backward = TemplateKernel(__file__, "maximum.cu", "backward")
+
+
+def forward_cuda(window: Window, x: Array, layout: str) -> tuple[Array, Array]:
+    shape = (*x.shape[:2], *window.output_size(x.shape[2:]))
+    y = backend.empty(shape, x.dtype, "cuda", layout)
+    winners = backend.empty(shape, winner_dtype(window), "cuda", layout)
+    _launch(_forward, window, layout, x, winners, y)
+    return y, winners
+
+
+def backward_cuda(
+    window: Window, dy: Array, winners: Array, input_shape: Shape, layout: str
+) -> Array:
+    dx = backend.empty(input_shape, dy.dtype, "cuda", layout)
+    _launch(_backward, window, layout, dy, winners, dx)
+    return dx
+
+
+def _launch(
+    kernel: TemplateKernel,
+    window: Window,
+    layout: str,
+    source: Array,
+    winners: Array,
+    result: Array,
+) -> None:
+    source = backend.convert(source, layout=layout)
+    lanes = lanes_for(source.shape[1], source) if layout == "NHWC" else 1
+    rows, columns = window.kernel
+    constants = window.constants() | {"rows": rows, "columns": columns, "lanes": lanes}
+    kernel(ceil_div(result.size // lanes, THREADS), source, winners, result, **constants)
