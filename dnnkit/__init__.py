@@ -7,9 +7,9 @@ from dnnkit.export import export_onnx
 from dnnkit.kernels.workspace import workspace_limit
 from dnnkit.plan import Plan, compile
 from dnnkit.training import Trainer
+from dnnkit.training.checkpoints.weights import load_weights, save_weights
 from dnnkit.training.recipes import RECIPES as recipes
 from dnnkit.training.sweep import sweep
-from dnnkit.training.weights import load_weights, save_weights
 from dnnkit.tuning import algorithm, algorithms, find, remove_algorithm
 from dnnkit.version import __version__
 

@@ -11,7 +11,7 @@ import dnnkit as dk
 from dnnkit import cli
 from dnnkit.backend import devices
 from dnnkit.datasets import standard
-from dnnkit.training.files import read_arrays
+from dnnkit.training.checkpoints.files import read_arrays
 
 LAST_LINE = r"Test accuracy ([\d.]+)% on ([\d,]+) images, after [\d.]+ s of training\n$"
 

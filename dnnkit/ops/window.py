@@ -66,28 +66,15 @@ class Window:
             strides=(*padded.strides[:2], *between_taps, *between_windows),
         )
 
-    def pad(self, x: Array, padded: Array, value: float = 0.0) -> Array:
-        """Copy `x` to its place in `padded`, and fill the rest with `value`."""
-        inner, outer = self._overlap(x.shape, padded.shape)
-        if padded[outer].shape != padded.shape:
-            padded.fill(value) if value else backend.clear(padded)
-        backend.assign(padded[outer], x[inner])
-        return padded
-
-    def unpad(self, padded: Array, dx: Array) -> Array:
-        """The reverse of `pad`, for gradients: copy the middle of `padded` into `dx`."""
-        inner, outer = self._overlap(dx.shape, padded.shape)
-        if dx[inner].shape != dx.shape:  # what was cropped had no effect
-            dx[...] = 0
-        backend.assign(dx[inner], padded[outer])
-        return dx
-
     def padded(self, x: Array, layout: str, value: float = 0.0) -> Array:
         """`pad` into a new array; or `x` itself, if there is no padding."""
         if not self.pads:
             return x
         shape = (*x.shape[:2], *self.padded_size(x.shape[2:]))
-        return self.pad(x, backend.empty(shape, x.dtype, backend.device_of(x), layout), value)
+        padded = backend.empty(shape, x.dtype, backend.device_of(x), layout)
+        padded.fill(value)
+        backend.assign(self.cropped(padded, x.shape), x)
+        return padded
 
     def padded_zeros(self, input_shape: Shape, like: Array, layout: str) -> Array:
         shape = (*input_shape[:2], *self.padded_size(input_shape[2:]))
@@ -106,13 +93,3 @@ class Window:
             inner.append(slice(start, stop))
             outer.append(slice(start + before, stop + before))
         return (*_EVERY_IMAGE_AND_CHANNEL, *inner), (*_EVERY_IMAGE_AND_CHANNEL, *outer)
-
-    def constants(self) -> dict[str, int]:
-        """A two-dimensional window, as kernels receive it."""
-        before = [before for before, _ in self.padding]
-        values = {"stride": self.stride, "dilation": self.dilation, "pad": before}
-        return {
-            f"{name}_{axis}": value
-            for name, pair in values.items()
-            for axis, value in zip("hw", pair, strict=True)
-        }

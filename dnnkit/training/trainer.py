@@ -22,11 +22,12 @@ from dnnkit.optim.fused import LONGEST_BURST
 from dnnkit.optim.scaling import LossScale
 from dnnkit.optim.schedules import Schedule
 from dnnkit.plan import Plan
-from dnnkit.training import checkpoint, evaluation, failures, state
-from dnnkit.training.autosave import Autosave
+from dnnkit.training import evaluation, failures, state
+from dnnkit.training.checkpoints import checkpoint
+from dnnkit.training.checkpoints.autosave import Autosave
 from dnnkit.training.history import History, Score
+from dnnkit.training.inspection.snapshot import Snapshot, example
 from dnnkit.training.objective import Objective
-from dnnkit.training.snapshot import Snapshot, example
 from dnnkit.training.state import State
 from dnnkit.training.step import Stepper, settings_of
 

@@ -16,7 +16,7 @@ import torch
 import dnnkit as dk
 from dnnkit import nn, optim
 from dnnkit.training import Event, checkpoint
-from dnnkit.training.files import read_arrays, write_arrays
+from dnnkit.training.checkpoints.files import read_arrays, write_arrays
 
 DIGITS = dk.datasets.mnist_sample()
 FEW = dk.datasets.from_arrays(

@@ -6,9 +6,9 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import dnnkit as dk
 from dnnkit import nn
-from dnnkit.training import statistics
-from dnnkit.training.exam import Exam
-from dnnkit.training.snapshot import past_activations
+from dnnkit.training.inspection import statistics
+from dnnkit.training.inspection.exam import Exam
+from dnnkit.training.inspection.snapshot import past_activations
 
 
 @pytest.fixture(scope="module")

@@ -111,7 +111,9 @@ def test_states_and_branches_are_bounded(digits, monkeypatch):
     timeline = start(digits)
     train_to(timeline, 330)
     assert timeline.steps == list(range(0, 330, 20))
-    monkeypatch.setattr("dnnkit.training.timeline._MAX_BYTES", 4 * timeline._first.nbytes)
+    monkeypatch.setattr(
+        "dnnkit.training.inspection.timeline._MAX_BYTES", 4 * timeline._first.nbytes
+    )
     for _ in range(6):
         timeline.restart()
         train_to(timeline, 40)

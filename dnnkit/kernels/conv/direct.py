@@ -10,6 +10,7 @@ from dnnkit.backend import Array, Shape
 from dnnkit.kernels.conv.algorithm import Chunked, as_matrices, matrix_layout
 from dnnkit.kernels.conv.problem import ConvProblem
 from dnnkit.kernels.products import matmul
+from dnnkit.kernels.windows import pad_into, unpad_into
 from dnnkit.kernels.workspace import Scratch
 
 
@@ -30,7 +31,7 @@ class Direct(Chunked):
 
     def forward(self, problem: ConvProblem, setting: int, x: Array, w: Array, y: Array) -> None:
         for chunk, (padded, shifted, product, total, mixer) in self.chunks(problem, setting):
-            problem.window.pad(x[chunk], padded)
+            pad_into(problem.window, x[chunk], padded)
             backend.clear(total)
             for tap, region in problem.window.taps(y.shape[2:]):
                 backend.assign(shifted, padded[region])
@@ -49,13 +50,13 @@ class Direct(Chunked):
                 backend.assign(mixer, _at_tap(problem, w, tap))
                 matmul(mixer.swapaxes(1, 2), gradient, as_matrices(problem, shifted))
                 backend.assign(padded[region], shifted, accumulate=True)
-            problem.window.unpad(padded, dx[chunk])
+            unpad_into(problem.window, padded, dx[chunk])
 
     def backward_weights(
         self, problem: ConvProblem, setting: int, x: Array, dy: Array, dw: Array
     ) -> None:
         for chunk, (padded, shifted, product, _, mixer) in self.chunks(problem, setting):
-            problem.window.pad(x[chunk], padded)
+            pad_into(problem.window, x[chunk], padded)
             gradient = as_matrices(problem, backend.assign(product, dy[chunk]))
             for tap, region in problem.window.taps(dy.shape[2:]):
                 backend.assign(shifted, padded[region])

@@ -10,6 +10,7 @@ from dnnkit.kernels import workspace
 from dnnkit.kernels.conv.algorithm import Algorithm, needs_2d_on_gpu
 from dnnkit.kernels.conv.problem import DIRECTIONS, ConvProblem, flipped_weights, sliding_constants
 from dnnkit.kernels.partial_sums import add_up
+from dnnkit.kernels.windows import window_constants
 from dnnkit.kernels.workspace import Scratch
 
 _thread_kernels = {name: TemplateKernel(__file__, "direct_thread.cu", name) for name in DIRECTIONS}
@@ -25,7 +26,7 @@ class DirectThread(Algorithm):
         return needs_2d_on_gpu(problem)
 
     def forward(self, problem: ConvProblem, setting: int, a: Array, b: Array, out: Array) -> None:
-        kernel, window = _thread_kernels[problem.direction], problem.window.constants()
+        kernel, window = _thread_kernels[problem.direction], window_constants(problem.window)
         kernel(ceil_div(out.size, THREADS), a, b, out, groups=problem.groups, **window)
 
     backward_data = backward_weights = forward  # the launch is the same; the kernel differs
@@ -78,7 +79,7 @@ class DirectTiled(Algorithm):
         count, groups, k, c, *kernel = shares.shape
         filters = _even_tile(k, max(80 // math.prod(kernel), 1))
         grid = (ceil_div(k, filters) * c, count, groups)
-        window = problem.window.constants()
+        window = window_constants(problem.window)
         _backward_weights(grid, x, dy, shares, threads=self._THREADS, filters=filters, **window)
         add_up(shares.reshape(count, *dw.shape), dw)
 

@@ -20,6 +20,7 @@ from dnnkit.backend.cuda.capture import keep_alive
 from dnnkit.kernels.conv.algorithm import Chunked
 from dnnkit.kernels.conv.problem import ConvProblem
 from dnnkit.kernels.products import matmul
+from dnnkit.kernels.windows import pad_into, unpad_into
 from dnnkit.kernels.workspace import Scratch
 
 
@@ -67,8 +68,8 @@ class Fft(Chunked):
                 problem, _spread(problem, dy[chunk], problem.stride), _as_images(problem, ys)
             )
             matmul(ys, ws, xs)  # (N, K) @ (K, C)
-            problem.window.unpad(
-                _join_groups(_inverse(problem, _as_images(problem, xs))), dx[chunk]
+            unpad_into(
+                problem.window, _join_groups(_inverse(problem, _as_images(problem, xs))), dx[chunk]
             )
 
     def backward_weights(
@@ -138,7 +139,7 @@ def _join_groups(canvas: Array) -> Array:
 
 
 def _transform_input(problem: ConvProblem, x: Array, xs: Array) -> None:
-    _transform(problem, problem.window.pad(x, _blank(problem, x)), _as_images(problem, xs))
+    _transform(problem, pad_into(problem.window, x, _blank(problem, x)), _as_images(problem, xs))
 
 
 def _transform_filters(problem: ConvProblem, w: Array, ws: Array) -> None:

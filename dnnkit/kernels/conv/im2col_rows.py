@@ -16,6 +16,7 @@ from dnnkit.kernels import threads, workspace
 from dnnkit.kernels.conv.algorithm import Algorithm
 from dnnkit.kernels.conv.problem import ConvProblem
 from dnnkit.kernels.products import matmul
+from dnnkit.kernels.windows import pad_into, unpad_into
 from dnnkit.kernels.workspace import Scratch
 
 
@@ -54,7 +55,7 @@ class Im2colRows(Algorithm):
         self, problem: ConvProblem, setting: int, x: np.ndarray, w: np.ndarray, y: np.ndarray
     ) -> None:
         padded, strips, _ = workspace.borrow("cpu", self.scratch(problem, setting))
-        padded = problem.window.pad(x, padded) if problem.window.pads else x
+        padded = pad_into(problem.window, x, padded) if problem.window.pads else x
         filters = w.transpose(0, 2, 1, 3).reshape(len(w), -1)  # (K, R · C · S)
 
         def convolve(band: slice) -> None:
@@ -80,13 +81,13 @@ class Im2colRows(Algorithm):
                 sums[:, :, tap::across][:, :, : dy.shape[3]] += strips[band, tap::s]
 
         threads.share_out(fold, len(strips), problem.flops)
-        problem.window.unpad(padded, dx)
+        unpad_into(problem.window, padded, dx)
 
     def backward_weights(
         self, problem: ConvProblem, setting: int, x: np.ndarray, dy: np.ndarray, dw: np.ndarray
     ) -> None:
         padded, strips, shares = workspace.borrow("cpu", self.scratch(problem, setting))
-        padded = problem.window.pad(x, padded) if problem.window.pads else x
+        padded = pad_into(problem.window, x, padded) if problem.window.pads else x
         k, c, r, s = dw.shape
 
         def correlate(band: slice) -> np.ndarray:

@@ -18,6 +18,7 @@ import numpy as np
 from dnnkit import backend
 from dnnkit._util.units import format_shape
 from dnnkit.backend import Array, Shape
+from dnnkit.kernels.windows import window_constants
 from dnnkit.ops.window import Window
 
 DIRECTIONS = ("forward", "backward_data", "backward_weights")
@@ -127,4 +128,4 @@ def sliding_constants(problem: ConvProblem) -> dict[str, int]:
     backward = problem.direction == "backward_data"
     window = flipped_window(problem.window) if backward else problem.window
     spread_h, spread_w = problem.stride if backward else (1, 1)
-    return window.constants() | {"spread_h": spread_h, "spread_w": spread_w}
+    return window_constants(window) | {"spread_h": spread_h, "spread_w": spread_w}

@@ -23,6 +23,7 @@ from dnnkit.backend import Array
 from dnnkit.kernels.conv.algorithm import Chunked
 from dnnkit.kernels.conv.problem import ConvProblem, flipped_weights, flipped_window
 from dnnkit.kernels.products import matmul
+from dnnkit.kernels.windows import pad_into
 from dnnkit.kernels.workspace import Scratch
 from dnnkit.ops.window import Window
 
@@ -117,7 +118,7 @@ class Winograd(Chunked):
     def _transform_input(
         self, problem: ConvProblem, x: Array, padded: Array, d: Array, v: Array
     ) -> None:
-        backend.assign(d, self._tiles_of(problem.window.pad(x, padded), self.tile + 2))
+        backend.assign(d, self._tiles_of(pad_into(problem.window, x, padded), self.tile + 2))
         _transform(self._matrices(problem)[2], d, v)
 
     def _tiles_of(self, images: Array, side: int) -> Array:

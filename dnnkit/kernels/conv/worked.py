@@ -7,6 +7,7 @@ import numpy as np
 from dnnkit import backend
 from dnnkit.kernels.conv import ConvProblem, Direct
 from dnnkit.kernels.conv.problem import flipped_weights, flipped_window
+from dnnkit.kernels.windows import pad_into
 from dnnkit.ops.window import Window
 
 _WEIGHTS = (1, 2, -1, 3, -2, 1, 2, -3, -1, 2, 1)  # no symmetry, so that a turned kernel shows
@@ -92,7 +93,7 @@ def _counting(size: int) -> np.ndarray:
 
 
 def _pad(window: Window, x: np.ndarray) -> np.ndarray:
-    return window.pad(x[None, None], np.empty((1, 1, *window.padded_size(x.shape))))[0, 0]
+    return pad_into(window, x[None, None], np.empty((1, 1, *window.padded_size(x.shape))))[0, 0]
 
 
 def _windows(window: Window, padded: np.ndarray, stops: int) -> np.ndarray:

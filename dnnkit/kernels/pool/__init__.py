@@ -4,6 +4,7 @@ from dnnkit import backend
 from dnnkit._util.units import ceil_div
 from dnnkit.backend import Array, Shape
 from dnnkit.backend.cuda.loader import THREADS, TemplateKernel, lanes_for
+from dnnkit.kernels.windows import pad_into, unpad_into, window_constants
 from dnnkit.ops.pool.maximum import winner_dtype
 from dnnkit.ops.window import Window
 
@@ -38,5 +39,5 @@ def _launch(
     source = backend.convert(source, layout=layout)
     lanes = lanes_for(source.shape[1], source) if layout == "NHWC" else 1
     rows, columns = window.kernel
-    constants = window.constants() | {"rows": rows, "columns": columns, "lanes": lanes}
-    kernel(ceil_div(result.size // lanes, THREADS), source, winners, result, **constants)
+    constants = window_constants(window) | {"rows": rows, "columns": columns, "lanes": lanes}
+    kernel(ceil_div(out.size // lanes, THREADS), source, winners, out, **constants)

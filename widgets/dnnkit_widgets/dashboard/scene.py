@@ -8,9 +8,9 @@ from dnnkit import nn
 from dnnkit.datasets import Split
 from dnnkit.nn.conv import Conv
 from dnnkit.training import Snapshot, Trainer
-from dnnkit.training.exam import Exam
-from dnnkit.training.probe import Place, examples_within, places_in
-from dnnkit.training.snapshot import example
+from dnnkit.training.inspection.exam import Exam
+from dnnkit.training.inspection.probe import Place, examples_within, places_in
+from dnnkit.training.inspection.snapshot import example
 
 _EXAMPLES = 32
 _VALUES = 2**25  # that a look's activations may hold; a large network gets fewer examples

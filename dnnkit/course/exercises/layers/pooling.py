@@ -87,7 +87,7 @@ def _area(layer: Pool) -> int:
 max_pool = exercise(
     "MaxPool2d",
     probes,
-    forbid=(maximum.forward, maximum.backward, maximum.forward_cuda, maximum.backward_cuda),
+    forbid=(maximum.forward, maximum.backward),
     optional=("dilation", "ceil_mode"),
 )(nn.MaxPool2d)
 max_pool.extend_to(nn.MaxPool1d, partial(probes, ndim=1))

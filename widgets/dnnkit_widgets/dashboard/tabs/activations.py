@@ -4,7 +4,7 @@ import numpy as np
 
 from dnnkit.nn.batch_norm import BatchNorm
 from dnnkit.training import Snapshot
-from dnnkit.training.snapshot import past_activations
+from dnnkit.training.inspection.snapshot import past_activations
 from dnnkit_widgets.dashboard.charts import Ridges
 from dnnkit_widgets.dashboard.loop import Loop
 from dnnkit_widgets.dashboard.scene import Scene

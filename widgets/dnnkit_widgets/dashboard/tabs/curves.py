@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from dnnkit.training import History
-from dnnkit.training.statistics import Condenser
+from dnnkit.training.inspection.statistics import Condenser
 from dnnkit_widgets.dashboard.loop import Loop
 from dnnkit_widgets.dashboard.scene import Scene
 from dnnkit_widgets.drawing.charts import Axis, Colour, Lines, Mark, Series

@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from dnnkit.training.snapshot import Arrays
-from dnnkit.training.statistics import Exponents
+from dnnkit.training.inspection.snapshot import Arrays
+from dnnkit.training.inspection.statistics import Exponents
 from dnnkit_widgets.dashboard.charts import PagedMaps
 from dnnkit_widgets.drawing.charts import Axis, Colour, HeatMap, Histogram, folded
 

@@ -4,7 +4,7 @@ import functools
 import math
 import operator
 
-from dnnkit.training.statistics import representable
+from dnnkit.training.inspection.statistics import representable
 from dnnkit_widgets.dashboard.loop import Loop
 from dnnkit_widgets.dashboard.scene import Scene
 from dnnkit_widgets.dashboard.tabs import curves, maps

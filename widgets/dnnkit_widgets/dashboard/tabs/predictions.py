@@ -7,7 +7,7 @@ import numpy as np
 from dnnkit.datasets import Split
 from dnnkit.nn.activations import Activation
 from dnnkit.training import Trainer
-from dnnkit.training.exam import probabilities
+from dnnkit.training.inspection.exam import probabilities
 from dnnkit_widgets.dashboard.charts import Gallery, Picture
 from dnnkit_widgets.dashboard.loop import Loop
 from dnnkit_widgets.dashboard.scene import Scene

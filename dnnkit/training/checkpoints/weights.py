@@ -2,8 +2,8 @@
 
 from dnnkit import nn
 from dnnkit._util.files import File
-from dnnkit.training import checkpoint
-from dnnkit.training.files import read_arrays, write_arrays
+from dnnkit.training.checkpoints import checkpoint
+from dnnkit.training.checkpoints.files import read_arrays, write_arrays
 
 
 def save_weights(model: nn.Layer, path: File) -> None:

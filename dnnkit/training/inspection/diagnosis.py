@@ -13,7 +13,7 @@ import numpy as np
 
 from dnnkit import nn
 from dnnkit.training.history import History
-from dnnkit.training.statistics import Exponents, Statistics
+from dnnkit.training.inspection.statistics import Exponents, Statistics
 
 _WINDOW = 20  # the number of steps over which a noisy loss is averaged
 

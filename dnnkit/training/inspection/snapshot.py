@@ -17,11 +17,11 @@ from dnnkit.backend.dtypes import FLOAT16, FLOAT32
 from dnnkit.datasets import Split
 from dnnkit.nn.layer import dotted
 from dnnkit.optim.optimizers import trained
-from dnnkit.training import statistics
-from dnnkit.training.diagnosis import Diagnosis, Measurements, diagnose
-from dnnkit.training.probe import Probe
+from dnnkit.training.inspection import statistics
+from dnnkit.training.inspection.diagnosis import Diagnosis, Measurements, diagnose
+from dnnkit.training.inspection.probe import Probe
+from dnnkit.training.inspection.statistics import Exponents, Histogram, Statistics
 from dnnkit.training.state import State
-from dnnkit.training.statistics import Exponents, Histogram, Statistics
 
 if TYPE_CHECKING:
     from dnnkit.training.trainer import Trainer

@@ -21,7 +21,7 @@ from dnnkit.datasets import Augment
 from dnnkit.optim.scaling import LossScale
 from dnnkit.optim.update import RECORD
 from dnnkit.training import state
-from dnnkit.training.files import read_arrays, write_arrays
+from dnnkit.training.checkpoints.files import read_arrays, write_arrays
 from dnnkit.training.history import Event, History, Score
 from dnnkit.training.state import State
 from dnnkit.version import __version__

@@ -1,0 +1,1 @@
+"""Saving a run or its weights in a file, and reading them back."""
