@@ -87,7 +87,7 @@ def test_resnet9s_recipe(device):
     ("line", "message"),
     [
         ("train --data nmist", "nmist is neither a file, a folder nor one of mnist_sample"),
-        ("train --data mnist --root empty", "dnnkit data mnist --root empty"),
+        ("train --data mnist --root empty", 'dnnkit data mnist --root "empty"'),
         ("train --model cifar_net", "of shape (1, 28, 28), do not fit the model"),
         ("train --batch-size 0", "batch_size must be a whole number"),
         ("train --seed -1", "seed must be a whole number"),

@@ -1,6 +1,7 @@
 """Data sets: the standard ones, a built-in sample, and your own.
 
-Every reader finds `Examples` in some format, and `assembly` turns them into a `Dataset`.
+Read dataset.py first, then batches.py. `readers` reads raw examples from files, `conversion` turns
+their pixels into bytes and their labels into indices, and `own.build` joins the two.
 """
 
 from dnnkit.datasets.augment import Augment

@@ -1,18 +1,15 @@
-"""The standard sets, read from wherever they already lie and downloaded only on request."""
+"""The standard data sets. They are read from disk, and downloaded only on request."""
 
 import os
-import shlex
 from collections.abc import Callable
 from pathlib import Path
 
-from dnnkit.datasets import catalogue
-from dnnkit.datasets.assembly import Options, assemble
-from dnnkit.datasets.catalogue import StandardSet
+from dnnkit.datasets.conversion.examples import Examples
 from dnnkit.datasets.dataset import Dataset
-from dnnkit.datasets.download import fetch
-from dnnkit.datasets.examples import Examples
-from dnnkit.datasets.idx import find_idx, read_idx
-from dnnkit.datasets.npz import read_npz
+from dnnkit.datasets.own import build
+from dnnkit.datasets.readers import catalogue, cifar, idx, npz
+from dnnkit.datasets.readers.catalogue import StandardSet
+from dnnkit.datasets.readers.download import fetch
 
 Root = str | os.PathLike[str] | None
 
@@ -22,8 +19,8 @@ def mnist_sample() -> Dataset:
 
     By LeCun, Cortes and Burges, under CC BY-SA 3.0; `sample/README.md` has the details.
     """
-    found = read_npz(Path(__file__).parent / "sample" / "mnist_sample.npz")
-    return assemble("MNIST sample", found, Options(classes=catalogue.MNIST.classes))
+    found = npz.read(Path(__file__).parent / "sample" / "mnist_sample.npz")
+    return build("MNIST sample", found, catalogue.MNIST.classes)
 
 
 def mnist(root: Root = None, *, download: bool = False) -> Dataset:
@@ -52,7 +49,7 @@ def cifar100(root: Root = None, *, download: bool = False) -> Dataset:
     return _load(catalogue.CIFAR100, root, download)
 
 
-# For the command line, which calls them all alike. The sample has nothing to find or fetch.
+# For the command line, which passes the same arguments to all. The sample is always available.
 LOADERS: dict[str, Callable[..., Dataset]] = {
     "mnist_sample": lambda root=None, *, download=False: mnist_sample(),
     **{loader.__name__: loader for loader in (mnist, fashion_mnist, cifar10, cifar100)},
@@ -60,7 +57,7 @@ LOADERS: dict[str, Callable[..., Dataset]] = {
 
 
 def default_root() -> Path:
-    """Where the standard sets live unless a root is given."""
+    """Return the folder of the standard data sets that is used if no root is given."""
     import platformdirs
 
     return Path(os.environ.get("DNNKIT_DATA") or platformdirs.user_cache_dir("dnnkit")).expanduser()
@@ -73,26 +70,27 @@ def _load(wanted: StandardSet, root: Root, download: bool) -> Dataset:
         fetch(wanted.title, wanted.mirrors, folder / wanted.name)
         found = _search(wanted, folder)
     if found is None:
-        option = "" if root is None else f" --root {shlex.quote(str(folder))}"
+        option = "" if root is None else f' --root "{folder}"'  # Windows accepts only these quotes
         raise FileNotFoundError(
             f"{wanted.title} is not in {folder}, or not all of its files are. To download it, run\n"
             f"    dnnkit data {wanted.name}{option}\n"
             "or pass download=True. If you have it elsewhere, pass root= or set DNNKIT_DATA."
         )
     _check_identity(wanted, found[0])
-    return assemble(wanted.title, found, Options(classes=wanted.classes))
+    return build(wanted.title, found, wanted.classes)
 
 
 def _search(wanted: StandardSet, root: Path) -> list[Examples] | None:
-    """Read the first whole copy under `root`. Keras keeps its own in a folder named datasets."""
+    """Read the first complete copy under `root`. Keras uses a subfolder named datasets."""
     bases = (root / wanted.name, root, root / "datasets")
     for place in [base / name for base in bases for name in (*wanted.places, ".")]:
-        if place.is_file():
-            return wanted.batches.read_archive(place) if wanted.batches else read_npz(place)
-        if wanted.batches is None and (paths := find_idx(place)):
-            return read_idx(paths)
-        if wanted.batches is not None and (paths := wanted.batches.find(place)):
-            return wanted.batches.read_files(paths)
+        if wanted.batches:
+            if found := cifar.read(place, wanted.batches):
+                return found
+        elif place.is_file():
+            return npz.read(place)
+        elif paths := idx.find(place):
+            return idx.read(paths)
     return None
 
 
@@ -103,5 +101,5 @@ def _check_identity(wanted: StandardSet, train: Examples) -> None:
         if wanted.first_labels and other is not wanted and start == list(other.first_labels):
             raise ValueError(
                 f"these files hold {other.title}, not {wanted.title} (the labels begin {start} at "
-                f"{train.origin.describe(0)}); give each set a folder of its own"
+                f"{train.origin[0]}); give each set a folder of its own"
             )

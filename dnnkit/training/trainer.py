@@ -15,7 +15,7 @@ from dnnkit._util.checks import checked, whole
 from dnnkit._util.files import File
 from dnnkit._util.units import ceil_div
 from dnnkit.backend import Array, devices, dtypes
-from dnnkit.datasets import Augment, Dataset, Split, pixels
+from dnnkit.datasets import Augment, Dataset, Split
 from dnnkit.datasets.batches import Batches
 from dnnkit.kernels import threads, workspace
 from dnnkit.optim.fused import LONGEST_BURST
@@ -270,11 +270,9 @@ class Trainer:
             self.history._score(Score(self.step, result.loss, result.accuracy))
         return result
 
-    def predict(self, images: Array) -> np.ndarray:
+    def predict(self, images: Array | Split) -> np.ndarray:
         """The model's outputs for raw images, scaled as in training. `argmax(1)` gives classes."""
-        batch = pixels.as_batch(backend.to_numpy(images), self.data.train.images.shape[1:])
-        if not len(batch):
-            raise ValueError("predict needs at least one image")
+        batch = self.data.convert(images if isinstance(images, Split) else backend.to_numpy(images))
         with self._working() as stepper:
             split = Split(batch, np.zeros(len(batch), np.int64))
             outputs = evaluation.outputs_for(stepper, Batches(split, self.data, self.device))

@@ -60,6 +60,7 @@ def test_names_stay_text_in_the_grid():
     name = '"><script>alert(1)</script>'
     page = datasets.from_arrays(*made_up(9), classes=[name, "b", "c"], name=name)._repr_html_()
     assert "<script" not in page
+    assert page.startswith('<div class="tex2jax_ignore mathjax_ignore">')
     assert "&quot;&gt;&lt;script&gt;" in page
 
 

@@ -9,8 +9,8 @@ from dataset_files import assert_holds, assert_same, made_up
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+import dnnkit as dk
 from dnnkit.datasets import from_arrays, load
-from dnnkit.datasets.pixels import as_batch
 
 GREY, LABELS = made_up(12)
 COLOUR, _ = made_up(12, (3, 6, 6))
@@ -45,6 +45,8 @@ def changed(array, index, value):
         (GREY > 99, {}, (GREY > 99) * 255),
         (GREY / 127.5 - 1, {"pixel_range": (-1, 1)}, GREY),
         (GREY.astype(np.uint16) * 257, {"pixel_range": (0, 65535)}, GREY),
+        (GREY.astype(np.uint16) * 257, {}, GREY),
+        (GREY.astype(np.uint16), {}, GREY),
     ],
 )
 def test_every_form_of_images_gives_the_same_bytes(images, options, expected):
@@ -96,13 +98,21 @@ def test_classes_set_the_order_of_names_in_both_splits():
         (COLOUR.reshape(12, -1), LABELS, {}, "two ways.*layout="),
         (WIDE.reshape(12, -1), LABELS, {}, "35 pixels.*shape="),
         (GREY, LABELS, {"shape": (5, 5)}, r"shape=\(5, 5\) does not describe"),
-        (GREY / 127.5 - 1, LABELS, {}, "-1 is outside 0..1; pass pixel_range="),
-        (GREY / 200, LABELS, {}, "neither 0..1 nor 0..255; pass pixel_range="),
+        (GREY / 127.5 - 1, LABELS, {}, "-1 is outside 0..1; .* pixel_range="),
+        (GREY / 200, LABELS, {}, "almost black on the scale 0..255.*pixel_range="),
         (changed(GREY, (7, 0, 1, 1), 256.0), LABELS, {}, "index 7: the pixel 256 is outside"),
         (changed(GREY, (7, 0, 1, 1), np.nan), LABELS, {}, "index 7: the pixel nan"),
+        (changed(GREY / 255, (7, 0, 1, 1), 200.0), LABELS, {}, "index 7: .* 200 is outside 0..1"),
+        (changed(GREY / 50, (7, 0, 1, 1), 200.0), LABELS, {}, "almost black"),
+        (GREY / 255, LABELS, {"pixel_range": (0, 255)}, "almost black"),
+        (GREY, LABELS, {"pixel_range": (0, 65535)}, "almost black"),
+        (GREY.astype(np.uint16) * 16, LABELS, {}, "outside 0..255.*pixel_range="),
+        ([np.broadcast_to(np.uint8(0), (10**4, 10**4))] * 10**5, LABELS, {}, "limit of 2 GiB"),
+        (GREY, LABELS, {"test": (GREY, np.arange(12))}, r"index 3: .* any training example"),
+        (GREY, LABELS, {"test": (GREY, LABELS), "test_fraction": 0.5}, "leave out test_fraction"),
         (GREY.astype(str), LABELS, {}, "real numbers"),
         ([GREY[0], WIDE[0]], [0, 0], {}, r"index 1: .* shape \(1, 5, 7\)"),
-        (GREY, LABELS[1:], {}, r"labels of shape \(11,\)"),
+        (GREY, LABELS[1:], {}, r"labels have shape \(11,\)"),
         (GREY[:0], LABELS[:0], {}, "no pixels"),
         (GREY, changed(LABELS, 4, np.nan), {}, "index 4: .* missing"),
         (GREY, ["a"] * 11 + [np.nan], {}, "index 11: .* missing"),
@@ -114,7 +124,7 @@ def test_classes_set_the_order_of_names_in_both_splits():
         (GREY, LABELS, {"classes": ["a", "b"]}, "index 2: the label 2 is not among the 2"),
         (GREY, LABELS, {"classes": ["a", "b", "a"]}, "'a' more than once"),
         (GREY, NAMES[LABELS], {"classes": ["size2"]}, "index 1: the label 'size10'"),
-        (GREY, LABELS, {"test": (WIDE, LABELS)}, r"test images have shape \(1, 5, 7\)"),
+        (GREY, LABELS, {"test": (WIDE, LABELS)}, r"\(test\), index 0: .* shape \(1, 5, 7\)"),
         (GREY, LABELS, {"test": (GREY, NAMES[LABELS])}, "names for labels and the other numbers"),
         (GREY[:3], LABELS[:3], {}, "no class has two examples"),
         (GREY, LABELS, {"test_fraction": 20}, "between 0 and 1, not 20"),
@@ -180,6 +190,7 @@ def test_npz_with_two_splits(tmp_path, names):
     [
         ({"a": GREY, "b": LABELS}, r"\['a', 'b'\].*from_arrays"),
         ({"x": GREY, "y": LABELS, "x_test": GREY}, "cannot tell images from labels"),
+        ({"x": GREY, "y": LABELS, "x_more": GREY}, "x_more holds images that belong to no split"),
         ({"x": GREY, "y": NAMES[LABELS].astype(object)}, r"\(y\) holds Python objects"),
         ({"x": changed(GREY, 5, np.inf), "y": LABELS}, r"mine.npz \(x, y\), index 5"),
     ],
@@ -190,6 +201,17 @@ def test_bad_npz_is_explained(tmp_path, arrays, message):
         load(tmp_path / "mine.npz")
 
 
+def test_npz_with_three_splits_and_other_arrays(tmp_path):
+    parts = {"train": slice(6), "val": slice(6, 8), "test": slice(8, 12)}
+    arrays = {f"{name}_images": GREY[part] for name, part in parts.items()}
+    arrays |= {f"{name}_labels": LABELS[part] for name, part in parts.items()}
+    np.savez(tmp_path / "mine.npz", **arrays, names=NAMES.astype(object), version=3)
+    data = load(tmp_path / "mine.npz")
+    for split, part in zip((data.train, data.validation, data.test), parts.values(), strict=True):
+        assert_holds(split, GREY[part], LABELS[part])
+    assert "6 training, 2 validation and 4 test" in str(data)
+
+
 def test_an_npz_header_is_not_taken_at_its_word(tmp_path):
     header = io.BytesIO()
     fields = {"descr": "|u1", "fortran_order": False, "shape": (10**6, 28, 28)}
@@ -197,7 +219,7 @@ def test_an_npz_header_is_not_taken_at_its_word(tmp_path):
     with zipfile.ZipFile(tmp_path / "mine.npz", "w") as archive:
         archive.writestr("x.npy", header.getvalue() + bytes(5))
         archive.writestr("y.npy", b"")
-    with pytest.raises(ValueError, match=r"promises 784,000,000 bytes .* only 5"):
+    with pytest.raises(ValueError, match=r"states 784,000,000 bytes .* only 5"):
         load(tmp_path / "mine.npz")
 
 
@@ -210,14 +232,13 @@ def test_an_npz_header_is_not_taken_at_its_word(tmp_path):
         (GREY[0], GREY[:1]),
         (GREY[0, 0], GREY[:1]),
         (GREY[0].ravel(), GREY[:1]),
-        (GREY[:0] / 255, GREY[:0]),
         (NHWC / 255, COLOUR),
         (NHWC[0], COLOUR[:1]),
         (TINY, TINY),
     ],
 )
 def test_images_for_a_known_shape_become_a_batch(images, expected):
-    batch = as_batch(images, expected.shape[1:])
+    batch = from_arrays(expected[[0, 0]], [0, 0], layout="NCHW").convert(images)
     np.testing.assert_array_equal(batch, expected, strict=True)
     assert batch.flags.c_contiguous
 
@@ -227,9 +248,49 @@ def test_images_for_a_known_shape_become_a_batch(images, expected):
     [
         (GREY, r"\(12, 1, 6, 6\).*\(3, 6, 6\)"),
         (COLOUR.reshape(12, -1), r"\(12, 108\).*\(3, 6, 6\) or \(6, 6, 3\)"),
-        (COLOUR / 255 - 0.5, "scale them to 0..1"),
+        (COLOUR / 255 - 0.5, "-0.5 is outside 0..1"),
     ],
 )
 def test_images_that_do_not_suit_a_known_shape_are_explained(images, message):
     with pytest.raises(ValueError, match=message):
-        as_batch(images, (3, 6, 6))
+        from_arrays(COLOUR, LABELS).convert(images)
+
+
+SIXTEEN = np.rint(GREY / 255 * 16)
+CONVERSIONS = {
+    "0..16": (SIXTEEN, {"pixel_range": (0, 16)}),
+    "0..16 as bytes": (SIXTEEN.astype(np.uint8), {"pixel_range": (0, 16)}),
+    "-1..1": (GREY / 127.5 - 1, {"pixel_range": (-1, 1)}),
+    "16 bits": (GREY.astype(np.uint16) * 257, {}),
+    "dark fractions": (GREY / 20, {"pixel_range": (0, 255)}),
+    "flat colour": (NHWC.reshape(12, -1), {"layout": "NHWC"}),
+    "a cube": (made_up(12, (3, 4, 4))[0][..., 1:, 1:], {"layout": "NHWC"}),
+}
+
+
+@pytest.mark.parametrize("case", CONVERSIONS)
+def test_new_images_are_converted_as_the_training_images_were(case):
+    raw, options = CONVERSIONS[case]
+    data = from_arrays(raw, LABELS, test=(raw, LABELS), **options)
+    stored = data.test.images
+    for images in (raw, data.test, stored):
+        np.testing.assert_array_equal(data.convert(images), stored, strict=True)
+    np.testing.assert_array_equal(data.convert(raw[3]), stored[3:4])
+
+    model = dk.nn.Sequential(dk.nn.Flatten(), dk.nn.Linear(stored[0].size, 3))
+    trainer = dk.Trainer(model, data, device="cpu")
+    np.testing.assert_array_equal(trainer.predict(raw), trainer.evaluate().outputs)
+
+
+@pytest.mark.parametrize("case", ["0..16", "0..16 as bytes", "-1..1", "16 bits"])
+def test_a_copy_of_converted_images_is_not_converted_again(case):
+    raw, options = CONVERSIONS[case]
+    data = from_arrays(raw, LABELS, **options)
+    np.testing.assert_array_equal(data.convert(data.test.images[[2, 0]]), data.test.images[[2, 0]])
+
+
+@pytest.mark.parametrize("dtype", [float, np.uint8])
+def test_a_new_pixel_outside_the_range_of_training_is_refused(dtype):
+    data = from_arrays(SIXTEEN, LABELS, pixel_range=(0, 16))
+    with pytest.raises(ValueError, match=r"index 7: the pixel 200 is outside 0..16"):
+        data.convert(changed(SIXTEEN, (7, 0, 1, 1), 200.0).astype(dtype))

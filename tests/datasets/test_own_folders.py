@@ -66,6 +66,58 @@ def test_black_ink_on_transparency_is_drawn_on_white(tmp_path):
     assert_same(load(save_all(tmp_path, GREY, change=as_ink)), from_arrays(255 - GREY, NAMES))
 
 
+def test_white_ink_on_transparency_is_drawn_on_black(tmp_path):
+    def as_ink(image):
+        return Image.merge("LA", [Image.new("L", image.size, 255), image]).convert("RGBA")
+
+    assert_same(load(save_all(tmp_path, GREY, change=as_ink)), from_arrays(GREY, NAMES))
+
+
+TURNS = {  # EXIF orientation -> how the stored pixels differ from the upright ones
+    2: np.fliplr,
+    3: lambda a: np.rot90(a, 2),
+    4: np.flipud,
+    5: np.transpose,
+    6: np.rot90,
+    7: lambda a: np.rot90(a, 2).T,
+    8: lambda a: np.rot90(a, -1),
+}
+
+
+@pytest.mark.parametrize("orientation", TURNS)
+@pytest.mark.parametrize("mode", ["L", "RGBA", "I;16"])
+def test_tiff_files_are_turned_upright(tmp_path, orientation, mode):
+    def stored(image):
+        turned = Image.fromarray(TURNS[orientation](np.asarray(image)))
+        return sixteen_bits(turned) if mode == "I;16" else turned.convert(mode)
+
+    exif = Image.Exif()
+    exif[ExifTags.Base.Orientation] = orientation
+    data = load(save_all(tmp_path, GREY, suffix=".tif", change=stored, exif=exif))
+    assert_same(data, from_arrays(GREY, NAMES))
+
+
+@pytest.mark.parametrize("factor", [1, 4, 16, 257])
+def test_pixel_range_applies_to_the_values_in_16_bit_files(tmp_path, factor):
+    def deep(image):
+        return Image.fromarray(np.asarray(image).astype(np.uint16) * factor)
+
+    save_all(tmp_path, GREY, change=deep)
+    expected, options = from_arrays(GREY, NAMES), {"pixel_range": (0, 255 * factor)}
+    assert_same(load(tmp_path, **options), expected)
+    assert load(tmp_path, shape=(18, 24), **options).train.images.max() > 200
+    if factor in (1, 257):
+        assert_same(load(tmp_path), expected)
+    else:
+        with pytest.raises(ValueError, match="pixel_range="):
+            load(tmp_path)
+
+
+def test_8_bit_and_16_bit_files_may_be_mixed(tmp_path):
+    sixteen_bits(picture(GREY[2])).save(save_all(tmp_path, GREY) / "cat" / "2.png")
+    assert_same(load(tmp_path), from_arrays(GREY, NAMES))
+
+
 def test_one_colour_image_makes_both_splits_colour(tmp_path):
     save_all(tmp_path / "Train", GREY)
     save_all(tmp_path / "val", COLOUR[:1], ["dog"])
@@ -95,15 +147,74 @@ def test_clutter_is_passed_over(tmp_path):
     save_all(tmp_path, GREY)
     save_all(tmp_path / "cat", GREY[:1], [".ipynb_checkpoints"])
     clutter = ".DS_Store cat/._0.png cat/Thumbs.db __MACOSX/cat/0.png .ipynb_checkpoints/a README"
+    clutter += " dog/sources.txt"
     write(tmp_path, dict.fromkeys(clutter.split(), b"junk"))
     assert_same(load(tmp_path), from_arrays(GREY, NAMES))
 
 
-@pytest.mark.parametrize("name", ["cat/phone.heic", "loose.png"])
-def test_files_that_are_left_out_are_mentioned(tmp_path, name):
+@pytest.mark.parametrize(
+    ("name", "message"),
+    [
+        ("cat/phone.heic", "phone.heic cannot be read"),
+        ("cat/more.zip", "more.zip cannot be read"),
+        ("loose.png", "loose.png has no label"),
+    ],
+)
+def test_no_image_is_left_unread(tmp_path, name, message):
     write(save_all(tmp_path, GREY), {name: b"junk"})
-    with pytest.warns(UserWarning, match=f"left out 1 file.*{name[-9:]}"):
-        assert_same(load(tmp_path), from_arrays(GREY, NAMES))
+    with pytest.raises(ValueError, match=message):
+        load(tmp_path)
+
+
+@pytest.mark.parametrize("suffix", [".gif", ".tif"])
+def test_a_file_of_several_images_is_refused(tmp_path, suffix):
+    save_all(tmp_path, GREY, suffix=suffix, save_all=True, append_images=[picture(255 - GREY[0])])
+    with pytest.raises(ValueError, match="holds several images"):
+        load(tmp_path)
+
+
+@pytest.mark.parametrize(
+    "names", ["training_set test_set", "seg_train seg_test", "train dev", "Training Validation"]
+)
+def test_split_folders_are_not_classes(tmp_path, names):
+    train, test = names.split()
+    save_all(tmp_path / train, GREY)
+    save_all(tmp_path / test, GREY[::-1])
+    assert_same(load(tmp_path), from_arrays(GREY, NAMES, test=(GREY[::-1], NAMES)))
+
+
+def test_a_third_split_is_kept_and_a_fourth_folder_is_refused(tmp_path):
+    for shift, name in enumerate(["train", "test", "val"]):
+        save_all(tmp_path / name, np.roll(GREY, shift, axis=0))
+    assert_holds(load(tmp_path).validation, np.roll(GREY, 2, axis=0), [0, 0, 0, 1, 1, 1])
+    save_all(tmp_path / "extra", GREY)
+    with pytest.raises(ValueError, match="extra would not be read"):
+        load(tmp_path)
+
+
+@pytest.mark.parametrize("names", [["drawings"], ["indoor", "outdoor"], ["a/a", "b/b"]])
+def test_folders_of_folders_are_classes_only_on_request(tmp_path, names):
+    for name in names:
+        save_all(tmp_path / name, GREY)
+    with pytest.raises(ValueError, match=r"holds its images in subfolders.*classes="):
+        load(tmp_path)
+    classes = [name.split("/")[0] for name in names]
+    expected = from_arrays(np.concatenate([GREY] * len(names)), np.repeat(classes, 6))
+    assert_same(load(tmp_path, classes=classes), expected)
+
+
+@pytest.mark.parametrize(("name", "message"), [("unknown", "true labels"), (".", "has no label")])
+def test_a_test_folder_without_labels_is_refused(tmp_path, name, message):
+    save_all(tmp_path / "train", GREY)
+    save_all(tmp_path / "test", GREY, [name] * 6)
+    with pytest.raises(ValueError, match=rf"test.*0\.png.*{message}"):
+        load(tmp_path)
+
+
+def test_idx_files_with_other_names_are_explained(tmp_path):
+    write(tmp_path, {"emnist-digits-train-images-idx3-ubyte.gz": b""})
+    with pytest.raises(ValueError, match="IDX files need MNIST's four names"):
+        load(tmp_path)
 
 
 def test_a_truncated_image_is_named(tmp_path):
@@ -115,7 +226,7 @@ def test_a_truncated_image_is_named(tmp_path):
 
 def test_folders_that_hold_no_classes_are_explained(tmp_path):
     save_all(tmp_path, GREY)
-    with pytest.raises(ValueError, match="no folder for each class"):
+    with pytest.raises(ValueError, match="must be in the folder of its class"):
         load(tmp_path / "cat")
     (tmp_path / "emu").mkdir()
     with pytest.raises(ValueError, match="emu would be a class, but holds no images"):

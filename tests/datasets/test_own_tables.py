@@ -6,8 +6,9 @@ import numpy as np
 import pytest
 from dataset_files import assert_holds, assert_same, csv_text, made_up
 
-from dnnkit.datasets import files, from_arrays, load
+from dnnkit.datasets import from_arrays, load
 from dnnkit.datasets.dataset import locate
+from dnnkit.datasets.readers import files
 
 IMAGES, LABELS = made_up(12)
 CLEAN = csv_text(IMAGES, LABELS)
@@ -62,6 +63,8 @@ FORMS = {
     "pandas' index": each_line(lambda i, line: f"{i - 1 if i else ''},{line}"),
     "id column": each_line(lambda i, line: f"{f'img{i}' if i else 'Id'},{line}"),
     "numbered headings": ",".join(map(str, range(37))) + "\n" + BARE,
+    "pandas' concat": ",".join(map(str, [0, *range(36)])) + "\n" + BARE,
+    "pandas' concat, saved twice": ",".join(map(str, [0, 0.1, *range(1, 36)])) + "\n" + BARE,
     "label and numbered headings": CLEAN.replace("pixel", ""),
     "sorted headings": with_columns_sorted_by_heading(),
     "fractions": csv_text(IMAGES / 255, LABELS),
@@ -111,6 +114,35 @@ def test_labels_are_told_from_the_corners_of_photographs(save, label):
     assert_same(load(save(text)), from_arrays(images, labels))
 
 
+NOISY = IMAGES | np.random.default_rng(0).integers(0, 5, IMAGES.shape, np.uint8)
+
+
+@pytest.mark.parametrize("labels", [LABELS + 97, LABELS * 0 + 3, LABELS * 0])
+def test_a_noisy_corner_is_never_taken_for_the_label(save, labels):
+    path = save(csv_text(NOISY, labels, header=False))
+    with pytest.raises(ValueError, match='label="first" or label="last"'):
+        load(path)
+    assert_same(load(path, label="first"), from_arrays(NOISY, labels))
+
+
+def test_a_test_file_has_its_labels_where_the_training_file_has(save):
+    twos = save(csv_text(NOISY, [2] * 12, header=False), "test.csv")
+    assert_holds(load(save(BARE), test=twos).test, NOISY, [2] * 12)
+    other_end = save(csv_text(IMAGES, LABELS, label="last", header=False), "test.csv")
+    with pytest.raises(ValueError, match=r"test\.csv: cannot tell"):
+        load(save(BARE), test=other_end)
+
+
+@pytest.mark.parametrize("label", [None, "first"])
+def test_a_test_file_without_labels_is_refused(save, label):
+    unlabelled = save(each_line(lambda i, line: line.partition(",")[2]), "test.csv")
+    with pytest.raises(ValueError, match=r"test\.csv.*no label column"):
+        load(save(CLEAN), test=unlabelled, label=label)
+    row_numbers = save(csv_text(IMAGES, range(12), header=False), "test.csv")
+    with pytest.raises(ValueError, match=r"test\.csv, row 4: .* needs true labels"):
+        load(save(CLEAN), test=row_numbers, label=label)
+
+
 @pytest.mark.parametrize("classes", [("-1", "1", "5"), ("0", "1", "X")])
 def test_classes_make_names_of_labels_that_look_like_numbers(save, classes):
     path = save(csv_text(IMAGES, np.array(classes)[LABELS]))
@@ -127,12 +159,27 @@ def test_a_second_file_is_the_test_split_and_rows_count_as_in_a_spreadsheet(save
     assert locate(data.test, 1) == f"{test}, row 5"
 
 
+def summary(label, pixels):
+    return csv_text(pixels[None], [label], header=False)
+
+
+HEADER, NAMED = CLEAN.removesuffix(BARE), csv_text(IMAGES, np.array([*"abc"])[LABELS])
 FAULTS = {
+    "row 14 holds the totals .* delete it": CLEAN + summary("Total", IMAGES.sum(axis=0)),
+    "row 13 holds the totals .* delete it": BARE + summary(LABELS.sum(), IMAGES.sum(axis=0)),
+    "row 2 holds the totals .* delete it": HEADER + summary("", IMAGES.sum(axis=0)) + BARE,
+    "row 14 holds the averages .* delete it": NAMED + summary("Mean", IMAGES.mean(axis=0).round()),
+    "row 2, column 2: .* units .* delete it": HEADER + "class" + ",0-255" * 36 + "\n" + BARE,
+    "row 2 has 2 cells.* units .* delete it": HEADER + ",grey level\n" + BARE,
+    "row 14, column 2: the pixel 'pixel0'.* delete it": CLEAN + CLEAN,
+    "row 1 has 2 cells": "1,0\n" + BARE,
+    "row 1, column 2: the pixel 'NA'": "1" + ",NA" * 36 + "\n" + BARE,
+    "row 5: the pixel 200 is outside 0..1": with_cell(5, 9, "200", FORMS["fractions"]),
     "row 5, column 9: the pixel 'oops'": with_cell(5, 9, "oops"),
     "row 1, column 9: the pixel ''": with_cell(1, 9, "", BARE),
     "row 5, column 9: the pixel '1e60'": with_cell(5, 9, "1e60"),
     "row 5: the pixel 'x'": with_cell(5, 37, "x"),
-    "row 5: the pixel nan": with_cell(5, 9, "NaN"),
+    "row 5, column 9: the pixel 'NaN'": with_cell(5, 9, "NaN"),
     "row 5: the pixel 300 is outside 0..255": with_cell(5, 9, "300"),
     "row 5: .* missing": with_cell(5, 1, "NA"),
     "row 5: the label '2x' is not a number": with_cell(5, 1, "2x"),

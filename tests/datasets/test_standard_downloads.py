@@ -5,13 +5,14 @@ import socket
 import threading
 from dataclasses import replace
 from http.server import BaseHTTPRequestHandler, HTTPServer
+from types import SimpleNamespace
 
 import pytest
 from dataset_files import assert_holds, cifar_files, idx_files, keras_npz, made_up, tar_gz
 
 from dnnkit import datasets
-from dnnkit.datasets import catalogue
-from dnnkit.datasets.download import Mirror
+from dnnkit.datasets.readers import catalogue
+from dnnkit.datasets.readers.download import Mirror
 
 DIGITS = made_up(10), made_up(4, seed=1)
 PHOTOS = made_up(10, (3, 32, 32)), made_up(3, (3, 32, 32), seed=1)
@@ -21,11 +22,13 @@ TAR = {"cifar-10-python.tar.gz": tar_gz(cifar_files(*PHOTOS, form="python2"))}
 
 
 class Handler(BaseHTTPRequestHandler):
-    """Serves /manner/name, where the manner is good, absent, cut or wrong."""
+    """Serves /manner/name, where the manner is good, absent, cut, wrong or flaky."""
 
     def do_GET(self):
         _, manner, name = self.path.split("/")
         self.server.asked.append(manner)
+        if manner == "flaky":
+            manner = "good" if len(self.server.asked) == 3 else "cut"
         content = (IDX | NPZ | TAR)[name]
         self.send_response(404 if manner == "absent" else 200)
         self.send_header("Content-Length", str(len(content)))
@@ -38,6 +41,7 @@ class Handler(BaseHTTPRequestHandler):
 
 @pytest.fixture
 def server(monkeypatch):
+    monkeypatch.setattr("pooch.core.time", SimpleNamespace(sleep=lambda seconds: None))
     monkeypatch.setenv("no_proxy", "127.0.0.1")
     with HTTPServer(("127.0.0.1", 0), Handler) as server:
         server.asked = []
@@ -85,9 +89,17 @@ def test_the_next_mirror_makes_up_for_a_bad_one(tmp_path, use_mirrors, manner):
     assert names_in(tmp_path / "mnist") == ["mnist.npz"]
 
 
+def test_a_download_that_breaks_is_tried_again(tmp_path, server, use_mirrors):
+    use_mirrors("MNIST", ("flaky", NPZ))
+    assert_holds(datasets.mnist(tmp_path, download=True).test, *DIGITS[1])
+    assert server.asked == ["flaky"] * 3
+
+
 def test_when_every_mirror_fails_each_is_named_and_nothing_is_left(tmp_path, use_mirrors):
     use_mirrors("CIFAR10", ("dead", TAR), ("cut", TAR), ("wrong", TAR))
-    with pytest.raises(ConnectionError, match=r"(?s)CIFAR-10.*/dead/.*/cut/.*/wrong/: SHA256"):
+    with pytest.raises(
+        ConnectionError, match=r"(?s)CIFAR-10.*/dead/.*/cut/.*/wrong/: SHA256.*Check your"
+    ):
         datasets.cifar10(tmp_path, download=True)
     assert names_in(tmp_path / "cifar10") == []
 

@@ -137,7 +137,7 @@ def idx_claim(count):
 @pytest.mark.parametrize(
     ("name", "damage", "message"),
     [
-        ("mnist", idx_claim(10**6), "promises 784,000,000 bytes of data, but it holds only 9"),
+        ("mnist", idx_claim(10**6), "states 784,000,000 bytes of data, but it holds only 9"),
         ("mnist", idx_claim(10**9), "over the limit of 2 GiB"),
         ("mnist", {"t10k-labels-idx1-ubyte": b"<html>Not found</html>"}, "not an IDX file"),
         ("cifar10", {"test_batch": b"\x80\x02T\xff\xff\xff\x3fabc"}, "expected 1073741823 bytes"),
@@ -175,6 +175,6 @@ def test_missing_data_gives_the_command(tmp_path, monkeypatch, name):
     monkeypatch.setenv("DNNKIT_DATA", str(tmp_path))
     with pytest.raises(FileNotFoundError, match=f"dnnkit data {name}\n"):
         LOADERS[name]()
-    with pytest.raises(FileNotFoundError, match=f"dnnkit data {name} --root '.*my data'\n"):
+    with pytest.raises(FileNotFoundError, match=f'dnnkit data {name} --root ".*my data"\n'):
         LOADERS[name](tmp_path / "my data")
     assert not list(tmp_path.iterdir())

@@ -4,6 +4,7 @@ import math
 
 import numpy as np
 
+from dnnkit.datasets import Split
 from dnnkit.nn.activations import log_softmax
 from dnnkit.training.trainer import Trainer
 
@@ -13,7 +14,7 @@ _MOST_IMAGES = 2000
 def probabilities(trainer: Trainer, images: np.ndarray) -> np.ndarray:
     """The softmax of the model's outputs: (images, classes)."""
     with np.errstate(all="ignore"):
-        outputs = trainer.predict(images)
+        outputs = trainer.predict(Split(images, np.zeros(len(images), np.int64)))
         return np.exp(log_softmax(outputs, axis=1))
 
 

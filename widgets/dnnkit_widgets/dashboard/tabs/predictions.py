@@ -46,7 +46,8 @@ def gallery(scene: Scene) -> Frame:
         title = "Test images"
         pictures = [_picture(trainer, index, p.argmax(), p.max()) for index, p in chances]
     else:
-        drawn = np.nan_to_num(trainer.predict(images)).reshape(images.shape).clip(0, 1)
+        outputs = trainer.predict(Split(images, np.zeros(len(images), np.int64)))
+        drawn = np.nan_to_num(outputs).reshape(images.shape).clip(0, 1)
         pairs = np.stack([images, (255 * drawn).astype(np.uint8)], axis=1)
         title, images = "Test images and their reconstructions", np.concatenate(pairs)
         pictures = [

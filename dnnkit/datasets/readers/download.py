@@ -1,4 +1,4 @@
-"""Fetching a standard set from the first mirror that delivers it intact."""
+"""Download a standard data set. Each mirror is tried three times."""
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -6,14 +6,14 @@ from typing import NamedTuple
 
 
 class Mirror(NamedTuple):
-    """A place that has a whole data set."""
+    """A server that has all the files of a data set."""
 
     url: str
     files: Mapping[str, str]  # name -> SHA-256
 
 
 def fetch(title: str, mirrors: Sequence[Mirror], folder: Path) -> None:
-    """Download into `folder`. A file gets its name only once it is whole and its hash is right."""
+    """Download into `folder`. A file is kept only if it is complete and its hash is right."""
     import pooch
     import requests
 
@@ -21,9 +21,10 @@ def fetch(title: str, mirrors: Sequence[Mirror], folder: Path) -> None:
     for mirror in mirrors:
         try:
             folder.mkdir(parents=True, exist_ok=True)
-            for name, sha256 in mirror.files.items():
-                pooch.retrieve(mirror.url + name, sha256, name, folder, progressbar=True)
-                # pooch leaves a file to its owner alone, but a whole class may share this folder.
+            server = pooch.Pooch(folder, mirror.url, dict(mirror.files), retry_if_failed=2)
+            for name in mirror.files:
+                server.fetch(name, progressbar=True)
+                # pooch lets only the owner read a file, but many students may share this folder.
                 (folder / name).chmod(folder.stat().st_mode & 0o666)
         except (requests.RequestException, ValueError) as error:  # ValueError: a wrong hash
             failures.append(f"\n  {mirror.url}: {error}")
@@ -33,4 +34,8 @@ def fetch(title: str, mirrors: Sequence[Mirror], folder: Path) -> None:
             ) from error
         else:
             return
-    raise ConnectionError(f"could not download {title} from any mirror:{''.join(failures)}")
+    raise ConnectionError(
+        f"could not download {title} from any mirror:{''.join(failures)}\nCheck your internet "
+        f"connection and try again, or download {', '.join(mirrors[0].files)} from "
+        f"{mirrors[0].url} on another computer and copy into {folder}."
+    )

@@ -6,14 +6,14 @@ from pathlib import Path
 
 import numpy as np
 
-from dnnkit.datasets.examples import Examples, pair
-from dnnkit.datasets.files import opened, read_rest
+from dnnkit.datasets.conversion.examples import Examples, pair
+from dnnkit.datasets.readers.files import opened, read_rest
 
 _NAMES = [(split, kind) for split in ("train", "t10k") for kind in ("images-idx3", "labels-idx1")]
 
 
-def find_idx(folder: Path) -> list[Path] | None:
-    """The training images and labels and the test images and labels, if all four are there."""
+def find(folder: Path) -> list[Path] | None:
+    """Return the files of the training and test images and labels, or None if one is missing."""
     found = []
     for split, kind in _NAMES:
         spellings = [
@@ -25,8 +25,8 @@ def find_idx(folder: Path) -> list[Path] | None:
     return found if len(found) == len(_NAMES) else None
 
 
-def read_idx(paths: list[Path]) -> list[Examples]:
-    """Read the four files that `find_idx` names as training and test examples."""
+def read(paths: list[Path]) -> list[Examples]:
+    """Read the four files that `find` returns, as training and test examples."""
     return [
         pair(labels, _read_array(images, axes=3), _read_array(labels, axes=1))
         for images, labels in (paths[:2], paths[2:])

@@ -1,12 +1,12 @@
-"""Facts about the standard sets: their classes, where other tools keep them, and their mirrors."""
+"""The standard data sets: their classes, their usual folder names, and their mirrors."""
 
 # A hash stays on one line with the name of its file.
 # ruff: noqa: E501
 
 from dataclasses import dataclass
 
-from dnnkit.datasets import cifar
-from dnnkit.datasets.download import Mirror
+from dnnkit.datasets.readers import cifar
+from dnnkit.datasets.readers.download import Mirror
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -15,8 +15,8 @@ class StandardSet:
     title: str
     classes: tuple[str, ...]
     mirrors: tuple[Mirror, ...]
-    places: tuple[str, ...]  # the folders and archives that publishers and other tools make
-    batches: cifar.Cifar | None = None  # None for IDX files
+    places: tuple[str, ...]  # the names that publishers and other tools give its folder or archive
+    batches: cifar.Format | None = None  # None for IDX files
     first_labels: tuple[int, ...] = ()  # to tell apart sets whose files have the same names
 
 

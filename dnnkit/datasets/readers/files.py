@@ -1,4 +1,4 @@
-"""What the readers share: the size limit, and reading files that may be gzipped or damaged."""
+"""What the readers share: the size limit, the names of splits, and opening files."""
 
 import gzip
 import tarfile
@@ -10,6 +10,13 @@ from pathlib import Path
 from typing import IO, cast
 
 SIZE_LIMIT = 2 * 2**30  # bytes
+
+# Regular expressions for the words that name a split, in the order in which readers return splits.
+SPLITS = {
+    "train": "train|training",
+    "test": "test|testing",
+    "validation": "val|valid|validation|dev",
+}
 
 _DAMAGE = (EOFError, zlib.error, gzip.BadGzipFile, tarfile.TarError, zipfile.BadZipFile)
 
@@ -25,7 +32,7 @@ def check_size(source: object, size: int) -> None:
 
 @contextmanager
 def opened(path: Path) -> Iterator[IO[bytes]]:
-    """Open a file, unzipping a `.gz`, and put its name on any damage that reading runs into."""
+    """Open a file, and decompress it if it is a `.gz`. An error about damage names the file."""
     try:
         with (gzip.open if path.suffix.lower() == ".gz" else open)(path, "rb") as stream:
             yield cast(IO[bytes], stream)
@@ -36,7 +43,7 @@ def opened(path: Path) -> Iterator[IO[bytes]]:
 def read_rest(source: object, stream: IO[bytes], size: int) -> bytearray:
     """Read the rest of a stream, which its header says is `size` bytes.
 
-    Memory is taken piece by piece as the bytes arrive, never on the header's word.
+    It reads in pieces, so a wrong size in the header cannot cause a large allocation.
     """
     check_size(source, size)
     data = bytearray()
@@ -45,7 +52,7 @@ def read_rest(source: object, stream: IO[bytes], size: int) -> bytearray:
     if len(data) != size:
         held = f"only {len(data):,}" if len(data) < size else "more"
         raise ValueError(
-            f"{source} is cut short or damaged: its header promises {size:,} bytes of data, "
+            f"{source} is cut short or damaged: its header states {size:,} bytes of data, "
             f"but it holds {held}"
         )
     return data

@@ -1,8 +1,8 @@
-"""Reading CIFAR's pickles without trusting them.
+"""Read CIFAR's pickles safely.
 
-A pickle is a little program that may import and call anything. This reader lets it ask only for
-the few names that rebuild an array of bytes, and answers with stand-ins that just keep their
-arguments. So a file reaches no real function, not even one of NumPy's.
+A pickle is a small program that may import and call any function. This reader allows only the few
+names that build an array of bytes, and replaces each with a stub that records its arguments. So a
+file cannot call any real function, including NumPy's.
 """
 
 import io
@@ -25,7 +25,7 @@ class _Call:
 
 
 def _encode(text: str, encoding: str) -> bytes:
-    """Python 3 spells bytes in an old pickle as text to be encoded, always in Latin-1."""
+    """Python 3 stores bytes in an old-format pickle as Latin-1 text."""
     return text.encode("latin-1")
 
 
@@ -43,14 +43,14 @@ class _Unpickler(pickle.Unpickler):
         wanted = f"{module}.{name}".replace("numpy._core.", "numpy.core.")  # renamed in NumPy 2
         if wanted not in _ALLOWED:
             raise pickle.UnpicklingError(f"it asks for {module}.{name}, which is not allowed")
-        stand_in = _ALLOWED[wanted]
-        return lambda *arguments: stand_in(*arguments)  # a fresh one, which the file may deface
+        stub = _ALLOWED[wanted]
+        return lambda *arguments: stub(*arguments)  # a new function, as the file could modify it
 
 
 def read_batch(source: str, data: bytes, label_key: str) -> tuple[np.ndarray, np.ndarray]:
     """Read a pickled dictionary's "data", uint8 (N, pixels), and its labels, (N,)."""
     try:
-        _check_claims(data)
+        _check_sizes(data)
         batch = _Unpickler(io.BytesIO(data), encoding="bytes").load()
         batch = {key.decode() if isinstance(key, bytes) else key: batch[key] for key in batch}
         return _byte_array(batch["data"]), np.fromiter(batch[label_key], np.int64)
@@ -58,8 +58,8 @@ def read_batch(source: str, data: bytes, label_key: str) -> tuple[np.ndarray, np
         raise ValueError(f"{source} is damaged or is not a CIFAR batch: {error!r}") from error
 
 
-def _check_claims(data: bytes) -> None:
-    """Walk through the program without running it, as running allocates whatever it claims."""
+def _check_sizes(data: bytes) -> None:
+    """Check the sizes that the pickle states. Loading it would allocate them without a check."""
     for opcode, argument, _ in pickletools.genops(data):  # raises if a string overruns the file
         if opcode.name.endswith("PUT") and isinstance(argument, int) and argument > len(data):
             raise pickle.UnpicklingError(f"it claims to hold {argument:,} objects")

@@ -1,0 +1,1 @@
+"""Converting raw images and labels to the form that a `Dataset` stores."""
