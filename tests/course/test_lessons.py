@@ -8,7 +8,7 @@ import re
 import pytest
 
 import dnnkit as dk
-from dnnkit.course.lessons import copies
+from dnnkit.course.lessons import copies, sources
 
 nbformat = pytest.importorskip("nbformat", reason="needs nbformat, from the test extra")
 nbclient = pytest.importorskip("nbclient", reason="needs nbclient, from the test extra")
@@ -19,7 +19,7 @@ LOCAL_PATH = re.compile(
 )
 
 
-@pytest.fixture(params=copies.sources(), ids=lambda path: path.stem)
+@pytest.fixture(params=sources.paths(), ids=lambda path: path.stem)
 def lesson(request):
     return request.param
 
@@ -57,7 +57,7 @@ def run(notebook, folder):
 
 
 def test_there_are_twelve_lessons():
-    assert [int(path.name[:2]) for path in copies.sources()] == list(range(1, 13))
+    assert [int(path.name[:2]) for path in sources.paths()] == list(range(1, 13))
 
 
 def test_it_is_a_small_valid_notebook_with_its_number_and_aims(lesson, notebook):
@@ -65,7 +65,12 @@ def test_it_is_a_small_valid_notebook_with_its_number_and_aims(lesson, notebook)
     assert lesson.stat().st_size < 10**6
     assert notebook.cells[0].source.startswith(f"# {int(lesson.name[:2])}. ")
     assert "\n- " in notebook.cells[0].source
-    assert any("predict" in cell.source.lower() for cell in notebook.cells)
+
+
+def test_it_asks_for_a_prediction_before_it_explains_the_result(notebook):
+    request = re.compile(r"\*\*Predict[.:]?\*\*")
+    kinds = ("predict" if request.search(c.source) else c.cell_type for c in notebook.cells)
+    assert re.search("predict (code )+markdown", " ".join(kinds))
 
 
 def test_it_reads_well_with_no_kernel(notebook):
