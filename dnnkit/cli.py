@@ -1,10 +1,16 @@
-"""The `dnnkit` command. To add one, write a function like `_add_data` and list it in `_parser`."""
+"""The `dnnkit` command. To add one, write two functions like `_add_data` and `data`."""
 
 import argparse
 import importlib.metadata
+import io
+import itertools
+import os
 import platform
+import re
 import sys
 import time
+import urllib.parse
+from collections import Counter
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
@@ -12,9 +18,10 @@ from typing import Any
 from tqdm import tqdm
 
 from dnnkit import datasets
-from dnnkit._util.files import check_destination
+from dnnkit._util.files import check_destination, keep_copy
 from dnnkit._util.units import format_bytes
 from dnnkit.backend import devices
+from dnnkit.course import timings
 from dnnkit.course.lessons import assignments, copies
 from dnnkit.datasets.standard import LOADERS, default_root
 from dnnkit.kernels.conv import cudnn
@@ -27,6 +34,8 @@ Arguments = argparse.Namespace
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a file's name may not fit the output's encoding
+        sys.stdout.reconfigure(errors="backslashreplace")
     parser = _parser()
     arguments, others = parser.parse_known_args(argv)
     if others and arguments.run is not lab:
@@ -53,7 +62,7 @@ def _parser() -> argparse.ArgumentParser:
 
 
 def _command(commands: Any, run: Callable[[Arguments], None]) -> argparse.ArgumentParser:
-    """A command with the name and the docstring of the function that carries it out."""
+    """Add a command that calls `run`, and has its name and its docstring."""
     parser = commands.add_parser(run.__name__, help=run.__doc__, description=run.__doc__)
     parser.set_defaults(run=run)
     return parser
@@ -65,22 +74,31 @@ def _command(commands: Any, run: Callable[[Arguments], None]) -> argparse.Argume
 def _add_lab(commands: Any) -> None:
     parser = _command(commands, lab)
     parser.epilog = "Other options go to JupyterLab, such as --no-browser or --port=9000."
-    parser.add_argument("--folder", default="dnnkit-lessons", help="default: %(default)s")
+    parser.add_argument("--folder", metavar="DIR", help=f"default: {copies.FOLDER}")
     parser.add_argument("--copy-only", action="store_true", help="do not start JupyterLab")
 
 
 def lab(arguments: Arguments) -> None:
-    """Copy the lessons into a folder, and open the first in JupyterLab."""
-    handed = copies.hand_out(arguments.folder)
-    first, new = next(iter(handed)).resolve(), sum(handed.values())
-    print(f"Lessons in {first.parent}: {new} new, {len(handed) - new} left as they were.")
+    """Copy the lessons into a folder, or update them there, and open the first in JupyterLab."""
+    lessons = copies.hand_out(arguments.folder or copies.default_folder())
+    first = next(iter(lessons))
+    counts = (f"{count} {outcome}" for outcome, count in Counter(lessons.values()).items())
+    print(f"Lessons in {first.parent}: {', '.join(counts)}.")
+    for path in (path for path, outcome in lessons.items() if outcome == "added"):
+        print(f"  {path.name} is a newer version of a lesson that you edited, with your answers.")
     if arguments.copy_only:
         return
     if not _version("jupyterlab"):
         raise RuntimeError(f"JupyterLab is {_LAB_MISSING}")
     from jupyterlab.labapp import LabApp
 
-    LabApp.launch_instance([str(first), f"--ServerApp.root_dir={first.parent}", *arguments.others])
+    # nbgrader fetches assignments into the current folder, and JupyterLab opens only files under
+    # its root. So the two must be the same folder, wherever the command is run from.
+    root = first.parents[1] if first.parent.name == copies.FOLDER else first.parent
+    os.chdir(root)
+    page = urllib.parse.quote(f"/lab/tree/{first.relative_to(root).as_posix()}")
+    options = [f"--ServerApp.root_dir={root}", f"--LabApp.default_url={page}"]
+    LabApp.launch_instance([*options, *arguments.others])
 
 
 _LAB_MISSING = 'not installed; in dnnkit\'s folder run pip install ".[lab]"'
@@ -91,21 +109,21 @@ _LAB_MISSING = 'not installed; in dnnkit\'s folder run pip install ".[lab]"'
 
 def _add_train(commands: Any) -> None:
     parser = _command(commands, train)
-    parser.epilog = "What is not given comes from the model's recipe."
+    parser.epilog = "The model's recipe gives the default values."
     add = parser.add_argument
     add("--model", choices=RECIPES, default="lenet", help="default: %(default)s")
     add("--data", default="mnist_sample", help=f"{', '.join(LOADERS)}; or a file or folder")
     add("--root", metavar="DIR", help="where the standard sets are; default: $DNNKIT_DATA")
-    add("--epochs", type=_positive, help="how many in all, counting those of --resume")
+    add("--epochs", type=_positive, help="the total, including those of --resume")
     add("--batch-size", type=int, metavar="N")
     add("--lr", type=_positive, help="the highest learning rate of the schedule")
     add("--seed", type=int, default=0, help="of the weights, shuffling and augmentation")
     add("--device", choices=("auto", "cpu", "cuda"), default="auto")
     add("--precision", choices=("float32", "float16", "bfloat16", "float64"))
-    add("--deterministic", action="store_true", help="repeat bit for bit")
+    add("--deterministic", action="store_true", help="give exactly the same result each time")
     add("--save", metavar="FILE", help="keep a checkpoint here, during the run and after it")
-    add("--resume", metavar="FILE", help="go on from this checkpoint")
-    add("--history", metavar="FILE", help="write every step's figures as CSV")
+    add("--resume", metavar="FILE", help="continue from this checkpoint")
+    add("--history", metavar="FILE", help="write every step's values as CSV")
 
 
 def _positive(text: str) -> float:
@@ -116,6 +134,7 @@ def _positive(text: str) -> float:
 
 def train(arguments: Arguments) -> None:
     """Train one of the course's models, and test it."""
+    _check_outputs(arguments)
     recipe, data = RECIPES[arguments.model], _dataset(arguments.data, arguments.root)
     names = ("epochs", "batch_size", "lr", "seed", "device", "precision", "deterministic")
     given = {name: value for name in names if (value := getattr(arguments, name)) is not None}
@@ -129,23 +148,66 @@ def train(arguments: Arguments) -> None:
 
     if arguments.resume:
         _resume(trainer, arguments.resume)
-    if arguments.history:
-        check_destination(arguments.history)
+    if arguments.save and _copy_earlier_file(arguments.save):
+        trainer.save(arguments.save)  # now the file is this run's, so autosave may replace it
     trainer.autosave(arguments.save)
 
     try:
         seconds = _train_until(trainer, goal)
         result = trainer.evaluate()
+    except FloatingPointError:
+        arguments.save = None  # the last checkpoint is better than weights that have diverged
+        raise
     finally:  # after Ctrl-C too
-        if arguments.save and trainer.step:
-            trainer._autosave.save(trainer, arguments.save)
-            print(f"Saved step {trainer.step:,} in {arguments.save}")
-        if arguments.history:
-            trainer.history.to_csv(arguments.history)
+        all_written = _write_outputs(trainer, arguments.save, arguments.history)
     score = f"loss {result.loss:.4f}"
     if result.predictions is not None:
         score = f"accuracy {result.accuracy:.2%}"
     print(f"Test {score} on {len(data.test):,} images, after {seconds:.1f} s of training")
+    if not all_written:
+        raise OSError("the training finished, but not all of its files were written")
+
+
+def _check_outputs(arguments: Arguments) -> None:
+    """Refuse, before any training, an output that cannot be written or would replace an input."""
+    given = {
+        option: Path(file).expanduser().resolve()
+        for option in ("data", "resume", "save", "history")
+        if (file := getattr(arguments, option)) and not (option == "data" and file in LOADERS)
+    }
+    for one, other in itertools.combinations(given, 2):
+        if given[one] == given[other] and (one, other) != ("resume", "save"):
+            raise ValueError(f"--{one} and --{other} are both {given[one]}; give each its own file")
+    for option, kind in (("save", "safetensors"), ("history", "history")):
+        if option in given:
+            check_destination(given[option], kind)
+
+
+def _copy_earlier_file(file: str) -> bool:
+    """Keep a copy of the file, which an earlier run wrote. Returns False if there is no file."""
+    if exists := (path := Path(file).expanduser()).exists():
+        print(f"The earlier {file} is kept as {keep_copy(path)}")
+    return exists
+
+
+def _write_outputs(trainer: Trainer, save: str | None, history: str | None) -> bool:
+    """Write each file, even if the other fails. Returns whether all were written."""
+    errors = []
+    if save and trainer.step:
+        try:
+            trainer.save(save)
+            print(f"Saved step {trainer.step:,} in {save}")
+        except OSError as error:
+            errors.append(error)
+    if history:
+        try:
+            _copy_earlier_file(history)
+            trainer.history.to_csv(history)
+        except OSError as error:
+            errors.append(error)
+    for message in errors:
+        print(f"dnnkit: {message}", file=sys.stderr)
+    return not errors
 
 
 def _dataset(name: str, root: str | None) -> datasets.Dataset:
@@ -157,11 +219,11 @@ def _dataset(name: str, root: str | None) -> datasets.Dataset:
 
 
 def _resume(trainer: Trainer, path: str) -> None:
-    """The command's settings hold, so that a run can be made longer; changes are pointed out."""
+    """Restore a checkpoint, but keep the command's settings, and print those that differ."""
     names = ("optimizer", "schedule", "seed", "precision", "deterministic")
     fresh, wanted = trainer.state(), {name: repr(getattr(trainer, name)) for name in names}
     trainer.restore(path)
-    print(f"Going on from step {trainer.step:,} of {path}")
+    print(f"Continuing from step {trainer.step:,} of {path}")
     for name in names:
         if (earlier := repr(getattr(trainer, name))) != wanted[name]:
             print(f"  {name} was {earlier}, and is now {wanted[name]}")
@@ -170,7 +232,7 @@ def _resume(trainer: Trainer, path: str) -> None:
 
 
 def _train_until(trainer: Trainer, goal: int) -> float:
-    """Print a line for each epoch, and return the seconds that it all took, compiling included."""
+    """Print a line for each epoch, and return the total seconds, including compiling."""
     began, length = time.perf_counter(), trainer.steps_per_epoch
     print(f"{'epoch':>7}{'loss':>9}{'test loss':>11}{'test accuracy':>15}{'seconds':>9}")
     while (first := trainer.step) < goal:
@@ -198,7 +260,7 @@ def _add_data(commands: Any) -> None:
 
 
 def data(arguments: Arguments) -> None:
-    """Download standard data sets; or, with no names, list those that you have."""
+    """Download standard data sets. With no names, list those that you have."""
     if unknown := [name for name in arguments.names if name not in LOADERS]:
         raise ValueError(f"there is no standard set {unknown[0]!r}; there are {', '.join(LOADERS)}")
     print(f"In {arguments.root or default_root()}:")
@@ -238,7 +300,7 @@ def init(arguments: Arguments) -> None:
     print(f"Assignments in {arguments.folder}:")
     for name, total in points.items():
         print(f"  {name:<40}{total:>4g} points")
-    print(f"Keep {assignments.SEED_FILE} from students. Next, in that folder:")
+    print(f"Do not show {assignments.SEED_FILE} to students. Next, in that folder:")
     print(f"  nbgrader generate_assignment {next(iter(points))}")
 
 
@@ -250,7 +312,7 @@ def _add_doctor(commands: Any) -> None:
 
 
 def doctor(arguments: Arguments) -> None:
-    """Say which device will be used; and if it is not the GPU, why and what to install."""
+    """Say which device will be used. If it is not the GPU, say why, and what to install."""
 
     def say(topic: str, text: object) -> None:
         print(f"{topic:<12}{text}", flush=True)
@@ -287,9 +349,32 @@ def _version(package: str) -> str | None:
 
 
 def _add_record(commands: Any) -> None:
-    recording.add_arguments(_command(commands, record))
+    parser = _command(commands, record)
+    what = parser.add_mutually_exclusive_group(required=True)
+    what.add_argument("path", nargs="?", type=Path, help="the JSON file to write the races to")
+    what.add_argument(
+        "--warm",
+        type=_part,
+        metavar="I/N",
+        help="run every N-th convolution from the I-th and save nothing, to compile its kernels",
+    )
+    what.add_argument("--timings", metavar="FILE", help="record the lessons' other timings instead")
+    parser.add_argument("--device", choices=("cuda", "cpu"), default="cuda")
+    parser.add_argument("--resume", action="store_true", help="keep the races already in the file")
+
+
+def _part(text: str) -> slice:
+    match = re.fullmatch(r"(\d+)/(\d+)", text)
+    if not match or not 1 <= int(match[1]) <= int(match[2]):
+        raise argparse.ArgumentTypeError(f"expected I/N with I from 1 to N, not {text!r}")
+    return slice(int(match[1]) - 1, None, int(match[2]))
 
 
 def record(arguments: Arguments) -> None:
     """Race the convolution algorithms on this GPU, and keep the results for dw.race."""
-    recording.run(arguments)
+    if not arguments.timings:
+        recording.run(arguments.path, arguments.device, arguments.resume, arguments.warm)
+    elif arguments.resume or arguments.device != "cuda":
+        raise ValueError("--timings are recorded on a GPU in one run; omit --device and --resume")
+    else:
+        timings.record(arguments.timings)

@@ -1,5 +1,7 @@
 """The `dnnkit` command, and the recipes behind `dnnkit train`."""
 
+import errno
+import os
 import re
 import subprocess
 import sys
@@ -60,6 +62,73 @@ def test_ctrl_c_saves_and_resuming_ends_where_one_run_would(run, device, monkeyp
     np.testing.assert_equal(read_arrays("parts")[0], read_arrays("whole")[0])
     longer = run(f"{line} --resume parts --epochs 2")
     assert "schedule was CosineDecay(epochs=1.5, final=0.0), and is now" in longer
+
+
+TINY = "train --model mlp --data own.npz --device cpu --deterministic --epochs"
+
+
+@pytest.fixture
+def own_data(tmp_path):
+    train = dk.datasets.mnist_sample().train
+    np.savez(tmp_path / "own.npz", x=train.images[::37], y=train.labels[::37])
+
+
+def contents(folder):
+    return {path.name: path.read_bytes() for path in folder.iterdir()}
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ("--history ./own.npz", "--data and --history are both"),
+        ("--save own.npz", "--data and --save are both"),
+        ("--save new --history new", "--save and --history are both"),
+        ("--resume run --history run", "--resume and --history are both"),
+        ("--history run", "is no history file"),
+        ("--save h.csv", "is no safetensors file"),
+    ],
+)
+def test_no_output_replaces_an_input_or_a_file_of_another_kind(
+    options, message, run, own_data, tmp_path
+):
+    run(f"{TINY} 1 --save run --history h.csv")
+    before = contents(tmp_path)
+    assert message in run(f"{TINY} 2 {options}", status=1)
+    assert contents(tmp_path) == before
+
+
+@pytest.mark.parametrize("options", ["--seed 1", "--resume run.st", "--resume run.st --lr 20"])
+def test_the_files_of_an_earlier_run_are_kept(options, run, own_data, tmp_path):
+    run(f"{TINY} 1 --save run.st --history h.csv")
+    before = contents(tmp_path)
+    printed = run(f"{TINY} 3 --save run.st --history h.csv {options}")
+    assert "The earlier run.st is kept as run.1.st" in printed
+    after = contents(tmp_path)
+    assert (after["run.1.st"], after["h.1.csv"]) == (before["run.st"], before["h.csv"])
+    assert after["h.csv"].count(b"\n") == 1 + 3
+
+
+def test_weights_that_diverged_are_not_saved(run, own_data):
+    run(f"{TINY} 2 --save run.st")
+    good = read_arrays("run.st")[0]
+    assert "not finite" in run(f"{TINY} 40 --resume run.st --save run.st --lr 1e9", status=1)
+    np.testing.assert_equal(read_arrays("run.st")[0], good)
+
+
+@pytest.mark.parametrize(("large", "left"), [(True, "h.csv"), (False, "run.st")])
+def test_a_failed_write_is_told_and_costs_nothing_else(
+    large, left, own_data, tmp_path, monkeypatch, capsys
+):
+    def fsync(descriptor):
+        if (os.fstat(descriptor).st_size > 10_000) == large:
+            raise OSError(errno.ENOSPC, "No space left on device")
+
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(os, "fsync", fsync)
+    assert cli.main(f"{TINY} 1 --save run.st --history h.csv".split()) == 1
+    printed = capsys.readouterr()
+    assert re.search(LAST_LINE, printed.out) and "No space left" in printed.err
+    assert set(contents(tmp_path)) == {"own.npz", left}
 
 
 @pytest.mark.parametrize(

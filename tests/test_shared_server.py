@@ -17,7 +17,7 @@ from pathlib import Path
 import pytest
 import requests
 
-from dnnkit.course.lessons import copies
+from dnnkit.course.lessons import sources
 
 pytestmark = pytest.mark.slow
 
@@ -119,7 +119,7 @@ def test_two_users_of_the_hub_train_lesson_1_at_once(hub, tmp_path):
         with hub.kernel(user) as run:
             run(f"import os; assert os.environ['CUPY_GPU_MEMORY_LIMIT'] == '{gib * 2**30}'")
             run(f"assert os.environ['DNNKIT_DATA'] == {str(tmp_path / 'shared' / 'data')!r}")
-            path = f"/user/{user}/api/contents/dnnkit-lessons/{copies.sources()[0].name}"
+            path = f"/user/{user}/api/contents/dnnkit-lessons/{sources.paths()[0].name}"
             cells = hub.call("GET", path)["content"]["cells"]
             together.wait()
             began = time.monotonic()

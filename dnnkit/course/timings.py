@@ -1,15 +1,13 @@
-"""The lessons' experiments with a clock, and their results on a real GPU for those who have none.
+"""The lessons' timing experiments, and their results on a real GPU for students who have none.
 
 Each experiment takes a device and the sizes to try, and returns `seconds[way][size]`.
-To record them all on your own GPU:
-
-    python -m dnnkit.course.timings timings.json
+`dnnkit record --timings timings.json` records them all on your own GPU.
 """
 
-import argparse
 import functools
 import json
 import statistics
+import sys
 import time
 from collections import defaultdict
 from collections.abc import Callable, Iterable
@@ -20,7 +18,7 @@ from typing import Any
 import numpy as np
 
 from dnnkit import backend, datasets, models, nn, optim
-from dnnkit._util.files import File, read_recording, write_whole
+from dnnkit._util.files import File, check_destination, read_recording, write_whole
 from dnnkit.backend import Array, devices, layouts, random, timing
 from dnnkit.kernels import workspace
 from dnnkit.kernels.conv import BUILT_IN
@@ -34,6 +32,7 @@ __all__ = [
     "convolutions",
     "doubling",
     "linear_layers",
+    "record",
     "recorded",
     "resnet9_run",
     "strided_copies",
@@ -48,14 +47,14 @@ _COUNTS = tuple(4**n for n in range(2, 15))
 
 
 def clocks(device: str, sides: Iterable[int] = (256, 512, 1024, 2048, 4096, 8192)) -> Seconds:
-    """The product of two square float32 matrices, timed in three ways."""
+    """Time the product of two square float32 matrices in three ways."""
     seconds: Seconds = defaultdict(dict)
     for side in sides:
         a, b, product = (_noise(device, side, side) for _ in range(3))
         multiply = functools.partial(backend.matmul, a, b, product)
         samples = defaultdict(list)
         for _ in range(5):
-            float(multiply()[0, 0])  # warms up, and leaves the GPU with nothing to do
+            float(multiply()[0, 0])  # warms up, and waits until the GPU is idle
             start = time.perf_counter()
             multiply()
             samples["stopwatch"].append(time.perf_counter() - start)
@@ -68,7 +67,7 @@ def clocks(device: str, sides: Iterable[int] = (256, 512, 1024, 2048, 4096, 8192
 
 
 def doubling(device: str, counts: Iterable[int] = _COUNTS) -> Seconds:
-    """y = x + x for so many float32 numbers: called from Python, and replayed from a graph."""
+    """Time y = x + x for each count of float32 numbers, from Python and in a CUDA graph."""
     seconds: Seconds = defaultdict(dict)
     for count in counts:
         x, y = _noise(device, count), _noise(device, count)
@@ -82,7 +81,7 @@ def doubling(device: str, counts: Iterable[int] = _COUNTS) -> Seconds:
 def strided_copies(
     device: str, strides: Iterable[int] = (1, 2, 4, 8, 16, 32, 64), count: int = 2**26
 ) -> Seconds:
-    """Copy `count` float32 numbers, each once: every stride-th first, then those next to them."""
+    """Time a copy of `count` float32 numbers, read in the order 0, stride, 2 * stride, ..."""
     source, target = _noise(device, count), _noise(device, count)
     seconds = {}
     for stride in strides:
@@ -94,7 +93,7 @@ def strided_copies(
 def convolutions(
     device: str, dtypes: Iterable[str] = ("float32", "float16"), batch: int = 64, channels: int = 64
 ) -> Seconds:
-    """One 3×3 convolution of 32×32 images in each layout, by whichever algorithm is fastest."""
+    """Time one 3×3 convolution of 32×32 images in each layout, with the fastest algorithm."""
     seconds: Seconds = defaultdict(dict)
     for dtype in dtypes:
         setup = Setup(batch=batch, channels=channels, dtype=dtype)
@@ -106,11 +105,11 @@ def convolutions(
 
 
 def training_steps(device: str, batches: Iterable[int] = (128, 4096), steps: int = 20) -> Seconds:
-    """One training step of LeNet: layer by layer, fused, and fused inside a CUDA graph."""
+    """Time a training step of LeNet: layer by layer, fused, and fused inside a CUDA graph."""
     sample = datasets.mnist_sample().train
     seconds: Seconds = defaultdict(dict)
     for batch in batches:
-        chosen = np.arange(4 * steps * batch) % len(sample)  # so that no epoch ends on the clock
+        chosen = np.arange(4 * steps * batch) % len(sample)  # so that no epoch ends while timed
         test = sample.images, sample.labels
         data = datasets.from_arrays(sample.images[chosen], sample.labels[chosen], test=test)
         for way in ("plain", "fused", "graph") if device == "cuda" else ("plain", "fused"):
@@ -128,7 +127,7 @@ def training_steps(device: str, batches: Iterable[int] = (128, 4096), steps: int
 def linear_layers(
     device: str, sizes: Iterable[int] = (64, 128, 256, 512, 1024, 2048, 4096, 8192)
 ) -> Seconds:
-    """The forward pass of a layer with as many inputs as outputs, and as many examples."""
+    """Time the forward pass of a layer with `size` inputs, outputs and examples."""
     seconds: Seconds = defaultdict(dict)
     for size in sizes:
         x = _noise(device, size, size)
@@ -168,16 +167,16 @@ class Timings:
         for name in (experiment.__name__ for experiment in _EXPERIMENTS):
             content[name] = {way: list(each.items()) for way, each in content[name].items()}
         lines = (f"{json.dumps(key)}: {json.dumps(value)}" for key, value in content.items())
-        write_whole(path, ("{\n" + ",\n".join(lines) + "\n}\n").encode())
+        write_whole(path, ("{\n" + ",\n".join(lines) + "\n}\n").encode(), "timings")
 
 
 def recorded(path: File | None = None) -> Timings:
-    """The timings that come with dnnkit, or those in a file that this module wrote."""
+    """Return the timings that come with dnnkit, or those in a file that `record` wrote."""
     return read_recording(SHIPPED if path is None else path, "timings", _VERSION, _from_json)
 
 
 def resnet9_run() -> dict[str, Any]:
-    """A recorded run of ResNet-9 on a GPU: loss and accuracy after each epoch, and a profile."""
+    """Return a recorded GPU run of ResNet-9: each epoch's loss and accuracy, and a profile."""
     return json.loads(SHIPPED.with_name("resnet9_run.json").read_bytes())
 
 
@@ -189,16 +188,11 @@ def _from_json(content: dict[str, Any]) -> Timings:
     return Timings(str(content["device_name"]), *results)
 
 
-def _main() -> None:
-    parser = argparse.ArgumentParser(description="Record the lessons' timings on this GPU.")
-    parser.add_argument("path", type=Path, help="the JSON file to write")
-    path = parser.parse_args().path
-    if not path.parent.is_dir():
-        parser.error(f"there is no folder {path.parent} to write {path.name} in")
-    if path.exists():
-        parser.error(f"{path} exists; delete it, or choose another name")
-    if reason := devices.why_no_gpu():
-        parser.error(f"this needs a GPU: {reason}")
+def record(path: File) -> None:
+    """Run every experiment on the GPU, and save the results in a new file."""
+    if check_destination(path).exists():
+        raise FileExistsError(f"{path} exists; delete it, or choose another name")
+    devices.resolve("cuda")
     results = []
     for experiment in _EXPERIMENTS:
         results.append(experiment("cuda"))
@@ -208,4 +202,4 @@ def _main() -> None:
 
 
 if __name__ == "__main__":
-    _main()
+    record(*sys.argv[1:])

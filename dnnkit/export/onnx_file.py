@@ -27,7 +27,7 @@ def export_onnx(model: nn.Layer, path: File, *input_shapes: Shape) -> None:
     sizes = [shape_of("each size of an input", shape) for shape in input_shapes]
     with backend.lock:
         description = _describe(model, sizes)
-    write_whole(path, description.SerializeToString())
+    write_whole(path, description.SerializeToString(), "ONNX")
 
 
 def _describe(model: nn.Layer, input_shapes: list[Shape]) -> Any:

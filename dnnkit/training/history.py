@@ -83,7 +83,7 @@ class History:
             if note.lstrip().startswith(("=", "+", "-", "@")):
                 note = f"'{note}"  # or a spreadsheet would take it for a formula
             writer.writerow([step, *("" if np.isnan(x) else x for x in figures), note])
-        write_whole(path, text.getvalue().encode("utf-8-sig"))
+        write_whole(path, text.getvalue().encode("utf-8-sig"), "history")
 
     def _append(self, rows: np.ndarray) -> None:
         count = self._count + len(rows)

@@ -82,7 +82,7 @@ class Recording(ShownAsTable):
         ]
         first, *lines = (json.dumps(x, default=asdict, ensure_ascii=False) for x in (head, *races))
         text = first.removesuffix("}") + ', "races": [\n' + ",\n".join(lines) + "\n]}\n"
-        write_whole(path, text.encode())
+        write_whole(path, text.encode(), "races")
 
     def _table(self) -> Table:
         rows = [

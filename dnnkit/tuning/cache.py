@@ -64,6 +64,7 @@ def store(race: Race, rules: object) -> None:
     path = _path(race.problem, rules)
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
+        path.unlink(missing_ok=True)  # in a shared cache, it may belong to another user
         write_whole(path, json.dumps([_checksum(content), content]).encode())
     except OSError as error:
         reason = error.strerror or "it is read-only"

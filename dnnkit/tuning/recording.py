@@ -1,15 +1,13 @@
 """Record races on this machine, for `dk.tuning.recorded` and the race widget.
 
-    python -m dnnkit.tuning.recording races.json
+    dnnkit record races.json
 
 On a GPU nearly all the time goes into compiling. Several processes can do that side by side first,
 since CuPy keeps its kernels on disk:
 
-    for i in $(seq 16); do python -m dnnkit.tuning.recording --warm $i/16 & done; wait
+    for i in $(seq 16); do dnnkit record --warm $i/16 & done; wait
 """
 
-import argparse
-import re
 import sys
 from collections.abc import Sequence
 from pathlib import Path
@@ -76,32 +74,13 @@ def _race(recording: Recording, setup: Setup, direction: str) -> Race:
     return race
 
 
-def add_arguments(parser: argparse.ArgumentParser) -> None:
-    what = parser.add_mutually_exclusive_group(required=True)
-    what.add_argument("path", nargs="?", type=Path, help="the JSON file to write")
-    what.add_argument(
-        "--warm",
-        type=_share,
-        metavar="I/N",
-        help="run every N-th convolution from the I-th and save nothing, to compile its kernels",
-    )
-    parser.add_argument("--device", choices=("cuda", "cpu"), default="cuda")
-    parser.add_argument("--resume", action="store_true", help="keep the races already in the file")
-
-
-def _share(text: str) -> slice:
-    match = re.fullmatch(r"(\d+)/(\d+)", text)
-    if not match or not 1 <= int(match[1]) <= int(match[2]):
-        raise argparse.ArgumentTypeError(f"expected I/N with I from 1 to N, not {text!r}")
-    return slice(int(match[1]) - 1, None, int(match[2]))
-
-
-def run(arguments: argparse.Namespace) -> None:
-    recording, path = blank_recording(devices.resolve(arguments.device)), arguments.path
+def run(path: Path | None, device: str, resume: bool, part: slice | None) -> None:
+    """Record the standard setups, or a part of them, as `dnnkit record` does."""
+    recording = blank_recording(devices.resolve(device))
     if path and not path.parent.is_dir():
         raise FileNotFoundError(f"there is no folder {path.parent} to write {path.name} in")
     if path and path.exists():
-        if not arguments.resume:
+        if not resume:
             raise FileExistsError(f"{path} exists; delete it, or add to it with --resume")
         earlier = recorded(path)
         if (earlier.device_name, earlier.versions) != (recording.device_name, recording.versions):
@@ -109,19 +88,4 @@ def run(arguments: argparse.Namespace) -> None:
                 f"{path} was recorded on {earlier.device_name} with {earlier.versions}"
             )
         recording = earlier
-    record(recording, standard_setups()[arguments.warm or slice(None)], path)
-
-
-def main(arguments: Sequence[str] | None = None) -> None:
-    parser = argparse.ArgumentParser(
-        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
-    )
-    add_arguments(parser)
-    try:
-        run(parser.parse_args(arguments))
-    except (OSError, ValueError, RuntimeError) as error:
-        parser.exit(1, f"error: {error}\n")
-
-
-if __name__ == "__main__":
-    main()
+    record(recording, standard_setups()[part or slice(None)], path)

@@ -11,12 +11,12 @@ import sys
 import pytest
 
 from dnnkit import cli
-from dnnkit.course.lessons import assignments, copies
+from dnnkit.course.lessons import assignments, sources
 
 nbformat = pytest.importorskip("nbformat", reason="needs the teach extra")
 pytest.importorskip("nbgrader", reason="needs the teach extra")
 
-NAME = copies.sources()[0].stem
+NAME = sources.paths()[0].stem
 STUB = re.compile(r"( *)# YOUR CODE HERE\n *raise NotImplementedError\(\)")
 
 # An instructor's own exercise, which follows the lesson's: its module, solution and check.

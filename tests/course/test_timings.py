@@ -58,8 +58,9 @@ def test_another_file_is_refused(change, words, tmp_path):
         timings.recorded(path)
 
 
-def test_the_command_keeps_a_file_that_is_there(tmp_path):
+@pytest.mark.parametrize("module", ["dnnkit record --timings", "dnnkit.course.timings"])
+def test_the_command_keeps_a_file_that_is_there(module, tmp_path):
     (path := tmp_path / "mine.json").write_text("kept")
-    command = [sys.executable, "-m", "dnnkit.course.timings", path]
+    command = [sys.executable, "-m", *module.split(), path]
     ended = subprocess.run(command, capture_output=True, text=True)
     assert ended.returncode and "exists" in ended.stderr and path.read_text() == "kept"

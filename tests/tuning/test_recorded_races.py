@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import dnnkit as dk
+from dnnkit import cli
 from dnnkit.kernels.conv import DIRECTIONS
 from dnnkit.tuning import Entry, Setup, recorded, recording, roofline
 from dnnkit.tuning.setups import LENET
@@ -81,17 +82,16 @@ def test_the_command_resumes_but_never_overwrites(few_setups, tmp_path, capsys):
     path = tmp_path / "races.json"
     recording.record(recording.blank_recording("cpu"), SETUPS[:2], path)
     before = recorded(path).race(**TINY).ranked
-    with pytest.raises(SystemExit):
-        recording.main([str(path), "--device", "cpu"])
+    assert cli.main(["record", str(path), "--device", "cpu"]) == 1
     assert "--resume" in capsys.readouterr().err
-    recording.main([str(path), "--device", "cpu", "--resume"])
+    cli.main(["record", str(path), "--device", "cpu", "--resume"])
     assert list(recorded(path).races) == SETUPS
     assert recorded(path).race(**TINY).ranked == before
 
 
 def test_warming_runs_one_share_and_saves_nothing(few_setups, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
-    recording.main(["--warm", "2/2", "--device", "cpu"])
+    cli.main(["record", "--warm", "2/2", "--device", "cpu"])
     (line,) = capsys.readouterr().out.splitlines()
     assert str(SETUPS[1]) in line
     assert not list(tmp_path.iterdir())

@@ -10,7 +10,7 @@ from string import Template
 from typing import Any
 
 from dnnkit.course.checker.report import SEED_VARIABLE
-from dnnkit.course.lessons import copies
+from dnnkit.course.lessons import sources
 
 SEED_FILE = "private-seed.txt"
 SKIP_TAG = "skip-execution"  # nbgrader skips a cell with this tag, but JupyterLab runs it
@@ -55,7 +55,7 @@ def create(
 
 
 def _chosen(numbers: Sequence[int]) -> dict[str, dict[str, Any]]:
-    everything = {path.stem: json.loads(path.read_bytes()) for path in copies.sources()}
+    everything = {path.stem: json.loads(path.read_bytes()) for path in sources.paths()}
     graded = {int(name[:2]): name for name, notebook in everything.items() if _points(notebook)}
     if unknown := [number for number in numbers if number not in graded]:
         offered = ", ".join(map(str, graded))

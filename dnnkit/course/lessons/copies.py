@@ -1,90 +1,141 @@
-"""The lessons, and the copies of them that students work in.
+"""A student's folder of lessons: fill it, and keep it up to date without changing their work.
 
-Each lesson has one source, in nbgrader's format. A copy is what nbgrader would hand out, made
-here so that a student needs no nbgrader.
+A copy records a hash of each original cell in its metadata. Comparing these hashes with the present
+cells shows what the student has edited. Comparing them with the lesson's shows if the copy is old.
 """
 
+import hashlib
+import itertools
 import json
-import os
-import re
+import stat
+import uuid
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
-_CODE_STUB = "# YOUR CODE HERE\nraise NotImplementedError()"
-_TEXT_STUB = "YOUR ANSWER HERE"
+from dnnkit._util.files import File, write_whole
+from dnnkit.course.lessons import sources
+
+FOLDER = "dnnkit-lessons"
+Cell = dict[str, Any]
+
+# The first release recorded no hashes in its copies, so this file has them.
+_FIRST_RELEASE = Path(__file__).with_name("first_release.json")
+_NOTE = (
+    "*This is a newer version of a lesson that you had edited. Your answers, and the cells that "
+    "you added, were copied here. Your earlier notebook is unchanged.*"
+)
 
 
-def sources() -> list[Path]:
-    """The lessons with their solutions and outputs, in order."""
-    here = Path(__file__).parents[1]
-    # A wheel has them inside this package; a checkout has them at its top.
-    for folder in (here / "notebooks", here.parents[1] / "notebooks"):
-        if found := sorted(folder.glob("[0-9][0-9]-*.ipynb")):
-            return found
-    raise FileNotFoundError("this installation of dnnkit has no lessons; install it again")
+class Copy(NamedTuple):
+    """A notebook in the student's folder."""
+
+    path: Path
+    cells: list[Cell]
+    original: list[str]  # the hashes of its cells before the student edited any
 
 
-def hand_out(folder: str | os.PathLike[str]) -> dict[Path, bool]:
-    """Copy the lessons that `folder` lacks. Says for each lesson's path whether it is new."""
-    folder = Path(folder).expanduser()
-    lessons = sources()
-    if folder.resolve() == lessons[0].parent.resolve():
+def default_folder() -> Path:
+    """Return the lessons' folder that we are in, or else `FOLDER` inside the current folder."""
+    here = Path.cwd()
+    if sum((here / lesson.name).exists() for lesson in sources.paths()) > 1:
+        return here
+    return next((above for above in (here, *here.parents) if above.name == FOLDER), here / FOLDER)
+
+
+def hand_out(folder: File) -> dict[Path, str]:
+    """Give `folder` the present version of each lesson.
+
+    Returns each one's path, and what happened: "new", "unchanged", "updated", or "added" beside an
+    older copy that was edited.
+    """
+    folder, lessons = Path(folder).expanduser().resolve(), sources.paths()
+    if folder == lessons[0].parent.resolve():
         raise ValueError(f"{folder} holds the lessons' sources; choose another folder")
     folder.mkdir(parents=True, exist_ok=True)
-    return {folder / lesson.name: _copy(lesson, folder / lesson.name) for lesson in lessons}
+    return dict(_update(lesson, folder / lesson.name) for lesson in lessons)
 
 
-def student_copy(lesson: Path) -> dict[str, Any]:
-    """The notebook without solutions and hidden tests, and without outputs: predict, then run."""
-    notebook = json.loads(lesson.read_bytes())
-    notebook["metadata"].pop("widgets", None)
-    for number, cell in enumerate(notebook["cells"], 1):
-        try:
-            cell["source"] = _student_source(cell).splitlines(keepends=True)
-        except ValueError as error:
-            raise ValueError(f"{lesson.name}, cell {number}: {error}") from None
-        cell["metadata"].pop("execution", None)
-        if cell["cell_type"] == "code":
-            cell.update(outputs=[], execution_count=None)
-    return notebook
+def _update(lesson: Path, path: Path) -> tuple[Path, str]:
+    notebook = sources.student_copy(lesson)
+    present = hashes(notebook["cells"])
+    notebook["metadata"]["dnnkit"] = {"original_cells": present}
+
+    files = [*path.parent.glob(path.name), *path.parent.glob(f"{path.stem}-v[0-9]*.ipynb")]
+    held = [_read(file, lesson) for file in sorted(files, key=lambda file: file.stat().st_mtime)]
+    for copy in reversed(held):
+        if present in (copy.original, hashes(copy.cells)):
+            return copy.path, "unchanged"
+
+    if not held:
+        outcome = "new"
+    elif all(map(_may_be_replaced, held)):
+        path, outcome = held[-1].path, "updated"
+    else:
+        names = (path.with_stem(f"{path.stem}-v{number}") for number in itertools.count(2))
+        path, outcome = next(name for name in names if not name.exists()), "added"
+        notebook["cells"].insert(0, _own_cell({"cell_type": "markdown", "source": _NOTE}))
+        for copy in held:  # an answer in a file that was saved later replaces an earlier one
+            _carry_over(copy, notebook["cells"])
+    write_whole(path, (json.dumps(notebook, indent=1, ensure_ascii=False) + "\n").encode())
+    return path, outcome
 
 
-def _copy(lesson: Path, target: Path) -> bool:
-    text = json.dumps(student_copy(lesson), indent=1, ensure_ascii=False) + "\n"
+def hashes(cells: list[Cell]) -> list[str]:
+    """Hash each cell's type and text. Outputs and empty cells are left out: running adds them."""
+    texts = ((cell["cell_type"], "".join(cell["source"]).rstrip()) for cell in cells)
+    return [
+        hashlib.sha256(f"{kind}\n{text}".encode()).hexdigest()[:12] for kind, text in texts if text
+    ]
+
+
+def _read(path: Path, lesson: Path) -> Copy:
+    original = json.loads(_FIRST_RELEASE.read_bytes()).get(lesson.name, "").split()
     try:
-        with target.open("x", encoding="utf-8") as file:  # "x": never over a file that is there
-            file.write(text)
-    except FileExistsError:
-        return False
-    except OSError:
-        target.unlink(missing_ok=True)  # half a lesson would be kept as the student's work
-        raise
-    return True
+        notebook = json.loads(path.read_bytes())
+        original = notebook["metadata"].get("dnnkit", {}).get("original_cells", original)
+        return Copy(path, [cell for cell in notebook["cells"] if hashes([cell])], original)
+    except (ValueError, KeyError, TypeError):  # a damaged file is kept, as an edited one is
+        return Copy(path, [], original)
 
 
-def _student_source(cell: dict[str, Any]) -> str:
-    source = "".join(cell["source"])
-    stub = _CODE_STUB if cell["cell_type"] == "code" else _TEXT_STUB
-    if cell["metadata"].get("nbgrader", {}).get("solution") and "BEGIN SOLUTION" not in source:
-        return stub  # with nothing marked, the whole cell is the solution
-    for region, instead in (("SOLUTION", stub), ("HIDDEN TESTS", ""), ("MARK SCHEME", "")):
-        source = _replace(source, region, instead)
-    return source
+def _may_be_replaced(copy: Copy) -> bool:
+    writable = copy.path.stat().st_mode & stat.S_IWUSR
+    return bool(writable and copy.cells) and hashes(copy.cells) == copy.original
 
 
-def _replace(source: str, region: str, instead: str) -> str:
-    """Put `instead` in the place of the lines from each BEGIN to its END, at their indentation."""
-    lines, inside = [], False
-    for line in source.split("\n"):
-        begins, ends = f"BEGIN {region}" in line, f"END {region}" in line
-        if (begins and inside) or (ends and not inside):
-            raise ValueError(f"{line.strip()!r} is out of place")
-        if begins:
-            indent = re.split(r"\S", line)[0]
-            lines += [indent + part for part in instead.splitlines()]
-        elif not inside:
-            lines.append(line)
-        inside = (inside or begins) and not ends
-    if inside:
-        raise ValueError(f"BEGIN {region} has no END {region}")
-    return "\n".join(lines)
+def _carry_over(old: Copy, cells: list[Cell]) -> None:
+    """Put the student's work from `old` into `cells`.
+
+    Their answers and added cells are always taken. Their edit of any other cell is taken if the
+    lesson has not changed that cell too.
+    """
+    place, matched = 0, []
+    for cell, digest in zip(old.cells, hashes(old.cells), strict=True):
+        edited = digest not in old.original
+        twin = next((new for new in cells if _is_same_cell(cell, new) and new not in matched), None)
+        if twin is not None:
+            place = cells.index(twin)
+            matched.append(twin)
+            is_answer = twin["metadata"].get("nbgrader", {}).get("solution")
+            if edited and (is_answer or set(hashes([twin])) <= set(old.original)):
+                twin["source"] = cell["source"]
+        elif edited:
+            place += 1
+            cells.insert(place, added := _own_cell(cell))
+            matched.append(added)
+
+
+def _is_same_cell(old: Cell, new: Cell) -> bool:
+    roles = [cell.get("metadata", {}).get("nbgrader", {}).get("grade_id") for cell in (old, new)]
+    if all(roles):
+        return roles[0] == roles[1]
+    return hashes([old]) == hashes([new]) or (
+        old["cell_type"] == new["cell_type"] and old.get("id", "") == new.get("id")
+    )
+
+
+def _own_cell(cell: Cell) -> Cell:
+    """Return a new cell with the text and pictures of `cell`, but no outputs or metadata."""
+    own = {key: cell[key] for key in ("cell_type", "source", "attachments") if key in cell}
+    not_run = {"outputs": [], "execution_count": None} if cell["cell_type"] == "code" else {}
+    return own | not_run | {"id": uuid.uuid4().hex[:8], "metadata": {}}

@@ -11,7 +11,7 @@ from dnnkit._util.files import File, write_whole
 
 def write_arrays(path: File, arrays: dict[str, np.ndarray], metadata: dict[str, str]) -> None:
     packed = {name: np.asarray(array, order="C") for name, array in arrays.items()}
-    write_whole(path, safetensors.numpy.save(packed, metadata))
+    write_whole(path, safetensors.numpy.save(packed, metadata), "safetensors")
 
 
 def read_arrays(path: File) -> tuple[dict[str, np.ndarray], dict[str, str]]:
