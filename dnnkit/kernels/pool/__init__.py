@@ -34,7 +34,7 @@ def _launch(
     layout: str,
     source: Array,
     winners: Array,
-    result: Array,
+    out: Array,
 ) -> None:
     source = backend.convert(source, layout=layout)
     lanes = lanes_for(source.shape[1], source) if layout == "NHWC" else 1
