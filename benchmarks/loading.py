@@ -26,7 +26,7 @@ RUNS = 5
 
 def peak_memory() -> int:
     """In bytes. Unlike `getrusage`, this figure is not inherited from the parent process."""
-    (kibibytes,) = re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())
+    (kibibytes,) = re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text("utf-8"))
     return int(kibibytes) * 1024
 
 

@@ -42,7 +42,7 @@ def test_train_learns_and_ends_with_its_figures(run, device, tmp_path):
     assert float(accuracy) > 85
     assert count == "1,000"
     assert f"mlp on {device}" in printed
-    assert len((tmp_path / "h.csv").read_text().splitlines()) == 1 + 64
+    assert len((tmp_path / "h.csv").read_text("utf-8").splitlines()) == 1 + 64
 
 
 def test_ctrl_c_saves_and_resuming_ends_where_one_run_would(run, device, monkeypatch):

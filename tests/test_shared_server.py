@@ -178,4 +178,4 @@ def test_eight_processes_share_a_gpu_and_a_tuning_cache(tmp_path):
         assert 0 < max(report["held"]) <= limit
         assert "free of 1.0 GiB" in report["refusal"]
     races = list((tmp_path / "find").iterdir())
-    assert races and all(json.loads(race.read_text())[1]["ranked"] for race in races)
+    assert races and all(json.loads(race.read_text("utf-8"))[1]["ranked"] for race in races)

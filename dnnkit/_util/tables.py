@@ -3,6 +3,8 @@
 import html
 from collections.abc import Iterable, Sequence
 
+from dnnkit._util.symbols import spelled_out
+
 _STYLES = {"left": "text-align: left", "right": "text-align: right; white-space: nowrap"}
 
 
@@ -23,15 +25,16 @@ class Table:
         self._sides = ["right" if name in right else "left" for name in header]
 
     def __repr__(self) -> str:
-        widths = [max(map(len, column)) for column in zip(self.header, *self.rows, strict=True)]
+        header, *rows = ([spelled_out(cell) for cell in row] for row in (self.header, *self.rows))
+        widths = [max(map(len, column)) for column in zip(header, *rows, strict=True)]
         lines = [
             "  ".join(
                 cell.rjust(width) if side == "right" else cell.ljust(width)
                 for cell, width, side in zip(row, widths, self._sides, strict=True)
             ).rstrip()
-            for row in (self.header, ["─" * width for width in widths], *self.rows)
+            for row in (header, ["-" * width for width in widths], *rows)
         ]
-        return "\n".join([self.title, *lines, *self.notes])
+        return spelled_out("\n".join([self.title, *lines, *self.notes]))
 
     def _repr_html_(self) -> str:
         def line(tag: str, row: Sequence[str]) -> str:

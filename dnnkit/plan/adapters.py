@@ -22,7 +22,7 @@ class Reorder(nn.Layer):
         return backend.convert(dy, layout=self.source)
 
     def _title(self) -> str:
-        return f"Reorder({self.source} → {self.layout})"
+        return f"Reorder({self.source} to {self.layout})"
 
 
 class Foreign(nn.Layer):

@@ -57,7 +57,7 @@ class Setup:
     def __str__(self) -> str:
         padding = "" if self.padding is None else f", padding {self.padding}"
         return (
-            f"{self.channels} → {self.filters or self.channels} channels, "
+            f"{self.channels} to {self.filters or self.channels} channels, "
             f"{self.kernel}×{self.kernel} kernel, stride {self.stride}{padding}, "
             f"{self.batch} × {self.size}×{self.size}, {self.dtype}"
         )

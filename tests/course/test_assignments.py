@@ -92,7 +92,7 @@ def submit(course, student, name, answer):
 
 def marks(course):
     nbgrader(course, "export")
-    with (course / "grades.csv").open() as file:
+    with (course / "grades.csv").open(encoding="utf-8") as file:
         return {
             (row["student_id"], row["assignment"]): (float(row["score"]), float(row["max_score"]))
             for row in csv.DictReader(file)
@@ -105,8 +105,10 @@ def test_five_submissions_from_init_to_marks(tmp_path):
     add_exercise(course)
     nbgrader(course, "generate_assignment", NAME)
     nbgrader(course, "release_assignment", NAME)
-    released = (course / "exchange/deep-learning/outbound" / NAME / f"{NAME}.ipynb").read_text()
-    seed = (course / assignments.SEED_FILE).read_text().strip()
+    released = (course / "exchange/deep-learning/outbound" / NAME / f"{NAME}.ipynb").read_text(
+        "utf-8"
+    )
+    seed = (course / assignments.SEED_FILE).read_text("utf-8").strip()
     assert "YOUR CODE HERE" in released
     assert not any(secret in released for secret in ("x * x * x", ".grade(", seed))
 
@@ -147,7 +149,9 @@ def test_five_submissions_from_init_to_marks(tmp_path):
         "solution": (6, 6),
     }
 
-    pages = {s: (course / "feedback" / s / NAME / f"{NAME}.html").read_text() for s in answers}
+    pages = {
+        s: (course / "feedback" / s / NAME / f"{NAME}.html").read_text("utf-8") for s in answers
+    }
     assert "tests the sign of dy" in pages["mistake"] and "You tripled x" in pages["mistake"]
     assert "which does the work for it" in pages["library"]
     assert "still to do" in pages["blank"]
@@ -263,7 +267,7 @@ def test_each_course_has_its_own_private_seed(tmp_path):
     for name in "ab":
         assert list(assignments.create(tmp_path / name, [1])) == [NAME]
     first, second = (tmp_path / name / assignments.SEED_FILE for name in "ab")
-    assert first.read_text() != second.read_text()
+    assert first.read_text("utf-8") != second.read_text("utf-8")
     assert first.stat().st_mode & 0o077 == 0
 
 
@@ -274,7 +278,7 @@ def test_init_refuses_clearly_and_writes_over_nothing(tmp_path, capsys):
     for taken in (tmp_path, notes):
         assert cli.main(["course", "init", str(taken)]) == 1
         assert "already exists" in capsys.readouterr().err
-    assert list(tmp_path.iterdir()) == [notes] and notes.read_text() == "mine"
+    assert list(tmp_path.iterdir()) == [notes] and notes.read_text("utf-8") == "mine"
 
 
 @pytest.mark.slow

@@ -30,7 +30,7 @@ def test_a_blank_is_still_to_do():
 def test_half_an_exercise_earns_half():
     report = dk.check(subclass(student_layers.Rectifier, backward=blank))
     assert (report.status, report.score) == ("to do", 0.5)
-    assert "✓ output" in repr(report) and "input gradient: still to do" in repr(report)
+    assert "[ok] output" in repr(report) and "input gradient: still to do" in repr(report)
 
 
 def test_an_inherited_method_earns_nothing():
@@ -210,7 +210,7 @@ def test_a_pass_reads_the_same_on_every_device(device):
         return dk.backend.namespace(dy).where(self.x > 0, dy, 0)
 
     report = dk.check(subclass(nn.ReLU, backward=backward), methods="backward", device=device)
-    assert repr(report) == "✓ Mine passed: backward agrees with nn.ReLU on 7 probes."
+    assert repr(report) == "[ok] Mine passed: backward agrees with nn.ReLU on 7 probes."
 
 
 def test_checking_leaves_the_seed_alone():

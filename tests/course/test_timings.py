@@ -63,4 +63,4 @@ def test_the_command_keeps_a_file_that_is_there(module, tmp_path):
     (path := tmp_path / "mine.json").write_text("kept")
     command = [sys.executable, "-m", *module.split(), path]
     ended = subprocess.run(command, capture_output=True, text=True)
-    assert ended.returncode and "exists" in ended.stderr and path.read_text() == "kept"
+    assert ended.returncode and "exists" in ended.stderr and path.read_text("utf-8") == "kept"

@@ -249,12 +249,12 @@ def test_costs_grow_with_the_batch_and_count_every_array(name):
 def test_summary_in_text_and_html():
     table = dk.models.lenet().summary((1, 1, 28, 28))
     lines = [" ".join(line.split()) for line in repr(table).splitlines()]
-    assert "conv2 Conv2d(6, 16, 5) 1×16×10×10 2,416 481,600 20.3 KiB" in lines
+    assert "conv2 Conv2d(6, 16, 5) 1x16x10x10 2,416 481,600 20.3 KiB" in lines
     assert lines[-1].startswith("total 61,706 ")
     assert table._repr_html_().count("<tr>") == 1 + 12 + 1
     assert "&lt;b&gt;" in nn.Sequential({"<b>": nn.ReLU()}).summary((1, 2))._repr_html_()
     branches, (a, b) = build("branches")
-    assert "3×8×9×7" in repr(branches.summary(a.shape, b.shape))
+    assert "3x8x9x7" in repr(branches.summary(a.shape, b.shape))
 
 
 # ---- Layers of one's own
@@ -281,7 +281,7 @@ def test_forward_and_backward_are_all_that_a_layer_needs():
     expected = twin(model[2]).float()((x + x.tanh())[:, :2] * w)
     expected.sum().backward()
     assert_close(model(X), expected)
-    assert "9×2" in repr(model.summary((9, 3)))  # which must not disturb what forward has saved
+    assert "9x2" in repr(model.summary((9, 3)))  # which must not disturb what forward has saved
     assert_close(model.backward(np.ones((4, 1), np.float32)), x.grad)
     assert_close(model.gradients()["1.w"], w.grad)
 

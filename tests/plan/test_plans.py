@@ -142,7 +142,10 @@ def test_a_students_layer_is_neither_fused_nor_captured(device):
     plan = dk.compile(model, DIGITS, device=device, layout="CHWN", deterministic=True)
     operations = [step.operation for step in plan.steps]
     place = operations.index("DoubledReLU()")
-    assert operations[place - 1 : place + 2 : 2] == ["Reorder(CHWN → NCHW)", "Reorder(NCHW → CHWN)"]
+    assert operations[place - 1 : place + 2 : 2] == [
+        "Reorder(CHWN to NCHW)",
+        "Reorder(NCHW to CHWN)",
+    ]
     assert "1: not fused: it is your own code" in repr(plan)
     assert ("your own code" if device == "cuda" else "need a GPU") in plan.why_not_captured
 

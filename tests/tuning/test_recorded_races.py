@@ -53,7 +53,7 @@ def test_races_narrow_by_name_and_by_workspace(made):
 
 
 def test_a_race_that_was_not_recorded_is_refused_with_the_nearest(made):
-    with pytest.raises(LookupError, match=r"7×7 kernel.*nearest is 2 → 2 channels, 5×5 kernel"):
+    with pytest.raises(LookupError, match=r"7×7 kernel.*nearest is 2 to 2 channels, 5×5 kernel"):
         made[0].race(**TINY, kernel=7)
     both = Setup(**TINY, kernel=5, dtype="float16")
     assert made[0].nearest(both, keeping=["dtype"]) == SETUPS[2]

@@ -71,13 +71,13 @@ def serve(folder):
         "--LabApp.check_for_updates_class=jupyterlab.NeverCheckForUpdate",
     ]
     log = folder / ".log"
-    with log.open("w") as output:
+    with log.open("w", encoding="utf-8") as output:
         server = subprocess.Popen(command, cwd=folder, env=environment, stderr=output)
 
     def announced():
-        assert server.poll() is None, f"JupyterLab stopped:\n{log.read_text()}"
+        assert server.poll() is None, f"JupyterLab stopped:\n{log.read_text('utf-8')}"
         found = re.search(
-            r"is running at:.*?(http://127\.0\.0\.1:\d+/)", log.read_text(), re.DOTALL
+            r"is running at:.*?(http://127\.0\.0\.1:\d+/)", log.read_text("utf-8"), re.DOTALL
         )
         return found and found[1]
 

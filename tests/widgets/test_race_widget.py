@@ -171,7 +171,7 @@ def test_recorded_races_follow_the_controls(notebook, file):
     cell.locator(".dk-map [aria-pressed=true]").press("ArrowUp")
     for key in ("ArrowRight", "Enter"):
         notebook.page.keyboard.press(key)
-    expect(note).to_contain_text("4 → 4 channels, 3×3 kernel")
+    expect(note).to_contain_text("4 to 4 channels, 3×3 kernel")
     expect(cell.locator(".dk-map [aria-pressed=true] span")).to_have_text(winner)
     cell.get_by_label("Up", exact=True).select_option("workspace_limit")
     expect(cell.locator(".dk-map-up span").last).to_have_text("2 GiB")

@@ -113,7 +113,7 @@ def _comparison(trial: Trial, result: str | None) -> list[Grid]:
         shown, marked = (np.atleast_2d(array[window]) for array in (difference, wrong))
         size = abs(shown) / abs(shown[np.isfinite(shown)]).max(initial=1e-300)
     heat = marked * np.where(shown.real < 0, -1, 1) * np.clip(np.nan_to_num(size, nan=1), 0.05, 1)
-    cells = [["·" if value == 0 else _number(value) for value in row] for row in shown]
+    cells = [["." if value == 0 else _number(value) for value in row] for row in shown]
     grids[1] = grids[1]._replace(heat=np.sign(heat) * 0.05)
     return [*grids, Grid(f"difference ({wrong.sum()} of {wrong.size} wrong)", cells, heat)]
 

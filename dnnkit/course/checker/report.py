@@ -5,6 +5,7 @@ import os
 import re
 from collections.abc import Callable, Sequence
 
+from dnnkit._util.symbols import spelled_out
 from dnnkit.course.checker import exhibits
 from dnnkit.course.checker.diagnosis import Finding
 from dnnkit.course.checker.trials import FUNCTION
@@ -54,7 +55,7 @@ class Report:
     @property
     def message(self) -> str:
         """Everything that is wrong, known mistake or not."""
-        return " ".join(finding.message for finding in self._faults())
+        return spelled_out(" ".join(finding.message for finding in self._faults()))
 
     @property
     def score(self) -> float:
@@ -80,7 +81,7 @@ class Report:
         lines += [f"  {_LOOKS[status][0]} {label}" for status, label in self._checklist()]
         for finding in self._faults():
             lines += ["", finding.message, *exhibits.as_text(finding)]
-        return "\n".join([*lines, *self._notes])
+        return spelled_out("\n".join([*lines, *self._notes]))
 
     def _repr_html_(self) -> str:
         return self._html("")

@@ -96,7 +96,7 @@ class ConvProblem:
 
     def __str__(self) -> str:
         return (
-            f"{self.direction} of {format_shape(self.input_shape)} → "
+            f"{self.direction} of {format_shape(self.input_shape)} to "
             f"{format_shape(self.output_shape)} with a {format_shape(self.kernel_size)} kernel, "
             f"{self.dtype.name} {self.layout} on {self.device}"
         )
