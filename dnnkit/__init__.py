@@ -6,6 +6,7 @@ from dnnkit.course import check
 from dnnkit.export import export_onnx
 from dnnkit.kernels.workspace import workspace_limit
 from dnnkit.plan import Plan, compile
+from dnnkit.simulator import Kernel, KernelFault
 from dnnkit.training import Trainer
 from dnnkit.training.checkpoints.weights import load_weights, save_weights
 from dnnkit.training.recipes import RECIPES as recipes
@@ -14,6 +15,8 @@ from dnnkit.tuning import algorithm, algorithms, find, remove_algorithm
 from dnnkit.version import __version__
 
 __all__ = [
+    "Kernel",
+    "KernelFault",
     "Plan",
     "Trainer",
     "__version__",

@@ -6,7 +6,7 @@ import sys
 HEAVY = {
     *("IPython", "ipykernel", "ipywidgets", "anywidget", "traitlets", "dnnkit_widgets"),
     *("jupyter_client", "jupyter_core", "jupyterlab", "nbformat", "nbgrader"),
-    *("matplotlib", "cupy", "cudnn", "torch", "onnx"),
+    *("matplotlib", "cupy", "cudnn", "torch", "onnx", "pcpp", "pycparser"),
 }
 
 # Records attempts, and not `sys.modules`, so that it also sees packages that are not installed.

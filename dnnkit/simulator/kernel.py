@@ -1,0 +1,96 @@
+"""A kernel in CUDA C that runs on a GPU, or in the simulator."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from functools import cached_property
+from typing import Any
+
+from dnnkit.backend import device_of, to_numpy
+from dnnkit.backend.devices import cupy
+from dnnkit.simulator.arguments import checked_arguments, checked_launch, is_array
+from dnnkit.simulator.faults import KernelFault, SourceError
+from dnnkit.simulator.machine.threads import Launch
+from dnnkit.simulator.simulation import check_limits, simulate
+from dnnkit.simulator.trace import Trace
+
+Sizes = int | Sequence[int]
+
+
+class Kernel:
+    """The `__global__` function `name` of a CUDA C source. It is called like CuPy's `RawKernel`.
+
+    >>> import numpy as np
+    >>> double = Kernel("__global__ void double_it(float* x) { x[threadIdx.x] *= 2; }", "double_it")
+    >>> x = np.float32([1, 2, 3])
+    >>> double((1,), (3,), (x,))
+    >>> x
+    array([2., 4., 6.], dtype=float32)
+    >>> double.trace((1,), (4,), (x,)).faults[0].kind
+    'out of bounds'
+    """
+
+    def __init__(self, source: str, name: str) -> None:
+        from dnnkit.simulator.language.program import translate  # the parser is slow to load
+
+        if not isinstance(source, str) or not isinstance(name, str):
+            raise TypeError("Kernel takes two strings: the CUDA C source, and the kernel's name")
+        self.source, self.name = source, name
+        with self._quoting_source():
+            self._program = translate(source, name)
+
+    def __repr__(self) -> str:
+        parameters = ", ".join(f"{each.type} {each.name}" for each in self._program.parameters)
+        return f"<Kernel {self.name}({parameters})>"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A copy or a pickle holds only the text, so a layer with a kernel can be copied."""
+        return Kernel, (self.source, self.name)
+
+    def __call__(self, grid: Sizes, block: Sizes, args: Sequence[Any], shared_mem: int = 0) -> None:
+        """Run on the GPU if `args` has CuPy arrays. Otherwise simulate, and raise any faults.
+
+        `shared_mem` is the size of `extern __shared__` memory, in bytes.
+        """
+        launch, arguments = self._checked(grid, block, args, shared_mem)
+        if "cuda" in map(device_of, arguments):
+            self._on_gpu(launch.grid, launch.block, tuple(arguments), shared_mem=shared_mem)
+            return
+        trace = self._simulate(launch, arguments, record=False)
+        print(trace.output, end="")
+        if trace.faults:
+            raise KernelFault(trace.faults)
+
+    def trace(self, grid: Sizes, block: Sizes, args: Sequence[Any], shared_mem: int = 0) -> Trace:
+        """Simulate, also with CuPy arrays, and return the faults, the counts and the accesses."""
+        return self._simulate(*self._checked(grid, block, args, shared_mem), record=True)
+
+    def _checked(self, grid: Sizes, block: Sizes, args: Any, shared_mem: int) -> tuple[Launch, Any]:
+        arrays = [variable.array for variable in self._program.variables if variable.array]
+        static = sum(array.nbytes for array in arrays if array.space == "shared")
+        parameters = [(each.name, each.type) for each in self._program.parameters]
+        return checked_launch(grid, block, shared_mem, static), checked_arguments(parameters, args)
+
+    def _simulate(self, launch: Launch, arguments: list[Any], record: bool) -> Trace:
+        check_limits(launch, list(filter(is_array, arguments)))
+        on_gpu = {id(value): value for value in arguments if device_of(value) == "cuda"}
+        copies = {key: to_numpy(array) for key, array in on_gpu.items()}
+        with self._quoting_source():
+            m = simulate(self._program, launch, [copies.get(id(a), a) for a in arguments], record)
+        for key, array in on_gpu.items():
+            array.set(copies[key])
+        return Trace(self.source, self.name, m)
+
+    @cached_property
+    def _on_gpu(self) -> Any:
+        """With `name_expressions`, CuPy also finds a kernel that is not `extern "C"`."""
+        source, options = self._program.gpu_source, ("--std=c++17",)
+        module = cupy().RawModule(code=source, options=options, name_expressions=[self.name])
+        return module.get_function(self.name)
+
+    @contextmanager
+    def _quoting_source(self) -> Iterator[None]:
+        try:
+            yield
+        except SourceError as error:
+            error.text = "".join(self.source.split("\n")[error.line - 1 : error.line]).strip()[:200]
+            raise error.with_traceback(None) from None
