@@ -27,7 +27,8 @@ from dnnkit.datasets.standard import LOADERS, default_root
 from dnnkit.kernels.conv import cudnn
 from dnnkit.training import Trainer
 from dnnkit.training.recipes import RECIPES
-from dnnkit.tuning import cache, recording
+from dnnkit.tuning import cache
+from dnnkit.tuning.recordings import record as recording
 from dnnkit.version import __version__
 
 Arguments = argparse.Namespace

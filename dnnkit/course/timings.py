@@ -99,7 +99,7 @@ def convolutions(
         setup = Setup(batch=batch, channels=channels, dtype=dtype)
         problem = setup.problem("forward", device, workspace.workspace_limit())
         for layout in layouts.LAYOUTS:
-            race, _ = run_race(replace(problem, layout=layout), BUILT_IN, only_winner=True)
+            race = run_race(replace(problem, layout=layout), BUILT_IN, only_winner=True)
             seconds[layout][dtype] = race.ranked[0].seconds
     return dict(seconds)
 

@@ -1,10 +1,14 @@
-"""Find: no algorithm is best for every problem, so check them all, time them, and remember."""
+"""Find: no algorithm is fastest for every problem, so check them all, time them, and cache that.
 
-from dnnkit.tuning.archive import Recording, recorded
-from dnnkit.tuning.choice import Choice, check_support, choose, find, fixed_rule
-from dnnkit.tuning.race import Entry, Race
-from dnnkit.tuning.registry import algorithm, algorithms, remove_algorithm
-from dnnkit.tuning.setups import Setup
+Read choice.py first, then race.py and benchmark.py.
+"""
+
+from dnnkit.tuning.benchmark import usable_settings
+from dnnkit.tuning.choice import Choice, check_support, choose, find, fixed_rule, race_on
+from dnnkit.tuning.recordings.recording import Recording, recorded
+from dnnkit.tuning.recordings.setups import LENET, Setup
+from dnnkit.tuning.registry import algorithm, algorithms, candidates, remove_algorithm
+from dnnkit.tuning.results import Entry, Race, Rejected
 
 __all__ = [
     "Choice",

@@ -1,9 +1,9 @@
-"""Choosing an algorithm: by the clock, by name, or by a fixed rule."""
+"""Choosing an algorithm: by a race, by name, or by a fixed rule."""
 
 import contextlib
 import functools
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextvars import ContextVar
 from dataclasses import dataclass, replace
 from typing import Any
@@ -12,9 +12,13 @@ from dnnkit.backend import Array, Shape
 from dnnkit.kernels import workspace
 from dnnkit.kernels.conv import Algorithm, ConvProblem
 from dnnkit.tuning import cache
-from dnnkit.tuning.race import Race, Rejected, run_race, usable_settings
-from dnnkit.tuning.registry import Registered, candidates
+from dnnkit.tuning.benchmark import usable_settings
+from dnnkit.tuning.quick_race import run_quick_race
+from dnnkit.tuning.race import run_race
+from dnnkit.tuning.registry import UserAlgorithm, candidates
+from dnnkit.tuning.results import OUT_OF_MEMORY, Race, Rejected
 
+Candidates = tuple[Algorithm, ...]
 _by_rule: ContextVar[bool] = ContextVar("by_rule", default=False)
 
 
@@ -47,7 +51,7 @@ def find(
 ) -> Race:
     """Race every algorithm on one direction of a convolution layer, on the layer's device.
 
-    `workspace_limit` is in bytes. With `cache=False` the race is run even if it has been before.
+    `workspace_limit` is in bytes. With `cache=False` the race is run even if its result is stored.
     """
     if not hasattr(layer, "problem"):
         raise TypeError(f"find needs a convolution layer, not {layer!r}")
@@ -58,11 +62,9 @@ def find(
 
 
 def race_on(problem: ConvProblem, *, cache: bool = True) -> Race:
-    """`find`, for a problem that no layer poses."""
-    field = candidates(problem.direction)
-    if not cache:
-        return run_race(problem, field, only_winner=False)[0]
-    return _remembered_race(problem, field, False)
+    """Like `find`, but takes a problem in place of a layer."""
+    algorithms = candidates(problem.direction)
+    return _cached(run_race, problem, algorithms) if cache else run_race(problem, algorithms)
 
 
 @contextlib.contextmanager
@@ -76,85 +78,86 @@ def fixed_rule(active: bool = True) -> Iterator[None]:
 
 
 def choose(problem: ConvProblem, name: str = "auto") -> Choice:
-    """The algorithm for a problem. A name with no function for this direction leaves it to Find."""
-    return (_choose_by_rule if _by_rule.get() else _choose_by_clock)(problem, _field(problem, name))
+    """The algorithm for a problem. If `name` has no function for this direction, Find chooses."""
+    chooser = _choose_by_rule if _by_rule.get() else _choose_by_race
+    return chooser(problem, _candidates_named(problem, name))
 
 
 def check_support(problem: ConvProblem, name: str = "auto") -> None:
-    """Raise what `choose` would if every candidate refuses the problem, without running any."""
+    """Raise the error of `choose` if every candidate refuses the problem. Nothing is run."""
     rejected = {}
-    for algorithm in reversed(_field(problem, name)):  # the plainest accept the most
+    for algorithm in reversed(_candidates_named(problem, name)):  # The last ones refuse least.
         try:
             usable_settings(algorithm, problem)
             return
         except Rejected as reason:
             rejected[algorithm.name] = str(reason)
-    raise _nothing_runs(problem, rejected)
+    raise _no_algorithm_error(problem, rejected)
 
 
-def _field(problem: ConvProblem, name: str) -> tuple[Algorithm, ...]:
-    everyone = candidates()
-    if name != "auto" and all(name != algorithm.name for algorithm in everyone):
-        names = ", ".join(dict.fromkeys(algorithm.name for algorithm in everyone))
+def _candidates_named(problem: ConvProblem, name: str) -> Candidates:
+    known = candidates()
+    if name != "auto" and all(name != algorithm.name for algorithm in known):
+        names = ", ".join(dict.fromkeys(algorithm.name for algorithm in known))
         raise ValueError(f'there is no algorithm named {name!r}; choose "auto" or one of {names}')
-    field = tuple(a for a in everyone if problem.direction in a.directions)
-    return tuple(a for a in field if a.name == name) or field
+    algorithms = tuple(a for a in known if problem.direction in a.directions)
+    return tuple(a for a in algorithms if a.name == name) or algorithms
 
 
 @functools.lru_cache(maxsize=4096)
-def _choose_by_clock(problem: ConvProblem, field: tuple[Algorithm, ...]) -> Choice:
-    if len(field) == 1 and not isinstance(field[0], Registered):
-        with contextlib.suppress(Rejected):  # the race below gives the reason
-            if len(settings := usable_settings(field[0], problem)) == 1:
-                return Choice(problem, field[0], settings[0])
-    race = _remembered_race(problem, field, problem.device == "cuda")
+def _choose_by_race(problem: ConvProblem, algorithms: Candidates) -> Choice:
+    if len(algorithms) == 1 and not isinstance(algorithms[0], UserAlgorithm):
+        with contextlib.suppress(Rejected):  # The race below gives the reason.
+            if len(settings := usable_settings(algorithms[0], problem)) == 1:
+                return Choice(problem, algorithms[0], settings[0])
+    race = _cached(run_quick_race if problem.device == "cpu" else _gpu_race, problem, algorithms)
     if not race.ranked:
-        raise _nothing_runs(problem, race.rejected)
+        raise _no_algorithm_error(problem, race.rejected)
     winner = race.ranked[0]
-    return Choice(problem, next(a for a in field if a.name == winner.name), winner.setting, race)
+    algorithm = next(a for a in algorithms if a.name == winner.name)
+    return Choice(problem, algorithm, winner.setting, race)
+
+
+def _gpu_race(problem: ConvProblem, algorithms: Candidates) -> Race:
+    return run_race(problem, algorithms, only_winner=True)
 
 
 @functools.lru_cache(maxsize=4096)
-def _choose_by_rule(problem: ConvProblem, field: tuple[Algorithm, ...]) -> Choice:
+def _choose_by_rule(problem: ConvProblem, algorithms: Candidates) -> Choice:
     """Tensor cores if possible; else an algorithm made for few channels; else im2col."""
-    narrow = problem.out_channels * math.prod(problem.weight_shape[1:]) <= 4096
-    specialists = ["implicit_gemm", *["direct_tiled", "im2col_rows"] * narrow]
-    preferred = [*specialists, "im2col", "direct_thread", "direct"]
-    by_name = {algorithm.name: algorithm for algorithm in field}
+    is_narrow = math.prod(problem.weight_shape) <= 4096
+    for_few_channels = ["direct_tiled", "im2col_rows"] if is_narrow else []
+    preferred = ["implicit_gemm", *for_few_channels, "im2col", "direct_thread", "direct"]
+    by_name = {algorithm.name: algorithm for algorithm in algorithms}
     rejected = {}
-    for algorithm in field if len(field) == 1 else [by_name[name] for name in preferred]:
+    for algorithm in algorithms if len(algorithms) == 1 else [by_name[n] for n in preferred]:
         try:
             if not algorithm.deterministic:
                 raise Rejected("is not deterministic")
-            if isinstance(algorithm, Registered):  # it must still prove itself right
-                return _choose_by_clock(problem, field)
+            if isinstance(algorithm, UserAlgorithm):  # A race of one checks its result.
+                return _choose_by_race(problem, algorithms)
             return Choice(problem, algorithm, usable_settings(algorithm, problem)[0])
         except Rejected as reason:
             rejected[algorithm.name] = str(reason)
-    raise _nothing_runs(problem, rejected)
+    raise _no_algorithm_error(problem, rejected)
 
 
-def _nothing_runs(problem: ConvProblem, rejected: dict[str, str]) -> Exception:
+def _no_algorithm_error(problem: ConvProblem, rejected: dict[str, str]) -> Exception:
     reasons = "; ".join(f"{name} {reason}" for name, reason in rejected.items())
-    kind = MemoryError if "ran out of memory" in reasons else ValueError
+    kind = MemoryError if OUT_OF_MEMORY in reasons else ValueError
     return kind(f"cannot run {problem}: {reasons}")
 
 
-def _remembered_race(problem: ConvProblem, field: tuple[Algorithm, ...], only_winner: bool) -> Race:
-    """A student's function may change between sittings, so its races are not kept on disk."""
-    if any(isinstance(algorithm, Registered) for algorithm in field):
-        return _race_with_guests(problem, field, only_winner)
-    rules = ([algorithm.name for algorithm in field], only_winner)
+def _cached(
+    run: Callable[[ConvProblem, Candidates], Race], problem: ConvProblem, algorithms: Candidates
+) -> Race:
+    """The stored result of `run`, or a new one. A race with a user's function is never stored."""
+    if any(isinstance(algorithm, UserAlgorithm) for algorithm in algorithms):
+        return run(problem, algorithms)
+    rules = (run.__name__, [algorithm.name for algorithm in algorithms])
     if race := cache.load(problem, rules):
         return race
-    race, clean = run_race(problem, field, only_winner=only_winner)
-    if clean:
+    race = run(problem, algorithms)
+    if not race.had_exception:
         cache.store(race, rules)
     return race
-
-
-@functools.lru_cache(maxsize=1024)
-def _race_with_guests(
-    problem: ConvProblem, field: tuple[Algorithm, ...], only_winner: bool
-) -> Race:
-    return run_race(problem, field, only_winner=only_winner)[0]

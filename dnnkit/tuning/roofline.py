@@ -1,11 +1,11 @@
-"""The roofline: a device computes only so fast, and fetches from memory only so fast.
+"""The roofline model: a device has a peak rate of arithmetic, and a peak rate of memory traffic.
 
 Work that does i operations for each byte it moves can reach at most
 
     min(peak operations a second,  i · peak bytes a second)
 
-Left of the ridge, where the two meet, memory is the limit; right of it, arithmetic is.
-(Williams, Waterman and Patterson, 2009.)
+The two limits are equal at the ridge. Below that intensity memory is the limit, and above it
+arithmetic is. (Williams, Waterman and Patterson, 2009.)
 """
 
 import functools
@@ -14,15 +14,16 @@ from dataclasses import dataclass
 from dnnkit import backend
 from dnnkit.backend import devices, dtypes, random, timing
 from dnnkit.kernels.conv import ConvProblem
-from dnnkit.tuning.race import Entry
+from dnnkit.kernels.products import matmul
+from dnnkit.tuning.results import Entry
 
 _MATRIX_SIDE = {"cpu": 768, "cuda": 4096}
-_COPIED_BYTES = {"cpu": 2**26, "cuda": 2**28}  # too many for a cache to hold
+_COPIED_BYTES = {"cpu": 2**26, "cuda": 2**28}  # more than a cache holds
 
 
 @dataclass(frozen=True)
 class Ceilings:
-    """What a device was seen to do in one number format."""
+    """The measured peak rates of a device in one number format."""
 
     flops: float  # operations a second, in a large matrix product
     bandwidth: float  # bytes read and written a second, in a large copy
@@ -41,21 +42,28 @@ def intensity(problem: ConvProblem, entry: Entry) -> float:
 
 
 def speed(problem: ConvProblem, entry: Entry) -> float:
-    """The definition's operations a second. Winograd and FFT do fewer, so may pass the roof."""
+    """The definition's operations a second. Winograd and FFT do fewer, so may exceed the peak."""
     return problem.flops / entry.seconds
 
 
 @functools.cache
-def measure_ceilings(device: str, dtype: str) -> Ceilings:
-    side, xp = _MATRIX_SIDE[device], backend.namespace(device)
+def measure_flops(device: str, dtype: str) -> float:
+    """The operations a second of a large matrix product."""
+    side = _MATRIX_SIDE[device]
     with backend.lock:
         matrix = backend.convert(random.uniform((side, side), device, 0), dtypes.resolve(dtype))
-        product = backend.matmul(matrix, matrix)
-        multiplying = timing.median_seconds(
-            lambda: backend.matmul(matrix, matrix, product), device, capture=True
-        )
+        multiply = functools.partial(matmul, matrix, matrix, matmul(matrix, matrix))
+        if device == "cpu":  # The shortest time is the one that other programs disturbed least.
+            return 2 * side**3 / min(timing.time_once(multiply, device) for _ in range(7))
+        return 2 * side**3 / timing.median_seconds(multiply, device, capture=True)
+
+
+@functools.cache
+def measure_ceilings(device: str, dtype: str) -> Ceilings:
+    flops, xp = measure_flops(device, dtype), backend.namespace(device)
+    with backend.lock:
         source = xp.ones(_COPIED_BYTES[device], "uint8")
         target = source.copy()
         copying = timing.median_seconds(lambda: xp.copyto(target, source), device, capture=False)
     devices.release_memory(device)
-    return Ceilings(2 * side**3 / multiplying, 2 * source.nbytes / copying)
+    return Ceilings(flops, 2 * source.nbytes / copying)

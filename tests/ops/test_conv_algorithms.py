@@ -12,7 +12,7 @@ from dnnkit.backend.dtypes import FLOATS, TOLERANCE
 from dnnkit.backend.layouts import LAYOUTS
 from dnnkit.kernels import workspace
 from dnnkit.kernels.conv import BUILT_IN, DIRECTIONS, cudnn
-from dnnkit.tuning.race import usable_settings
+from dnnkit.tuning import usable_settings
 
 ALGORITHMS = {algorithm.name: algorithm for algorithm in BUILT_IN}
 NEVER = {
@@ -88,7 +88,7 @@ def test_matches_pytorch(name, dtype, device):
                 settings = [min(int(rng.choice([2, 99])), shape[0])]
             for setting in settings:
                 on_device = [backend.to_device(a.copy(), device) for a in operands]
-                out = problem._empty_result()
+                out = problem.empty_result()
                 out.fill(np.nan)
                 result = backend.to_numpy(algorithm.run(problem, setting, *on_device, out))
                 expected = exact[problem.direction]
@@ -104,7 +104,7 @@ def test_matches_pytorch(name, dtype, device):
 def test_reported_workspace_is_the_measured_one(name, direction, device):
     algorithm = ALGORITHMS[name]
     problem = nn.Conv2d(16, 24, 3, padding=1).to(device).problem((32, 16, 20, 20), direction)
-    a, b, out = (backend.zeros(s, problem.dtype, device) for s, _ in problem._operands())
+    a, b, out = (backend.zeros(s, problem.dtype, device) for s, _ in problem.arrays())
     algorithm.run(problem, 32, a, b, out)  # whatever is made once, and kept, is made here
     workspace.release()
     measured = memory.peak_bytes(lambda: algorithm.run(problem, 32, a, b, out), device)

@@ -106,7 +106,7 @@ def test_probing_changes_nothing(digits, device, activation):
 
 
 def test_a_probe_starts_no_race(digits, monkeypatch):
-    monkeypatch.setattr("dnnkit.tuning.choice._choose_by_clock", None)
+    monkeypatch.setattr("dnnkit.tuning.choice._choose_by_race", None)
     snapshot = trainer_for(digits, deterministic=False).probe()
     assert snapshot.choices == {} and "block.body.0" in repr(snapshot)
 

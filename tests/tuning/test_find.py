@@ -1,7 +1,9 @@
 """Find: what it ranks, what it rejects, what it remembers, and students' own entries."""
 
 import multiprocessing
+import shutil
 from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -9,7 +11,8 @@ import pytest
 import dnnkit as dk
 from dnnkit import backend, nn, tuning
 from dnnkit.kernels.conv import DIRECTIONS, Im2colRows
-from dnnkit.tuning import cache, choice
+from dnnkit.tuning import cache
+from dnnkit.tuning.benchmark import Benchmark
 
 SHAPE = (4, 3, 10, 10)
 
@@ -148,7 +151,7 @@ def test_forcing_runs_that_algorithm_or_fails_with_its_reason():
 
 def test_the_fixed_rule_times_nothing_and_wants_determinism(monkeypatch):
     dk.algorithm("conv", "forward", name="mine")(by_taps)
-    monkeypatch.setattr(choice, "run_race", None)
+    monkeypatch.setattr(Benchmark, "check", None)
     problem = nn.Conv2d(3, 4, 3).problem(SHAPE)
     with tuning.fixed_rule():
         assert tuning.choose(problem).algorithm.name == "im2col"
@@ -160,10 +163,33 @@ def test_a_race_is_remembered_by_its_problem(monkeypatch):
     layer = nn.Conv2d(3, 4, 3)
     first = dk.find(layer, SHAPE)
     assert dk.find(layer, SHAPE, cache=False) != first
-    monkeypatch.setattr(choice, "run_race", None)
+    monkeypatch.setattr(Benchmark, "__init__", None)
     assert dk.find(layer, SHAPE) == first
     with pytest.raises(TypeError, match="not callable"):
         dk.find(layer, (5, 3, 10, 10))
+
+
+@pytest.mark.parametrize(
+    "file", ["kernels/conv/im2col.py", "kernels/conv/tensor_cores.cuh", "ops/window.py"]
+)
+def test_a_race_is_run_again_after_the_librarys_source_changes(file, tmp_path, monkeypatch):
+    def restart():
+        monkeypatch.setattr(cache, "_IMPORTED_SOURCE", cache._source_digest())
+
+    copy = shutil.copytree(
+        Path(dk.__file__).parent,
+        tmp_path / "dnnkit",
+        ignore=shutil.ignore_patterns("course", "datasets", "__pycache__"),
+    )
+    monkeypatch.setattr(cache, "_PACKAGE", copy)
+    layer = nn.Conv2d(3, 4, 3)
+    first = dk.find(layer, SHAPE)
+    restart()
+    assert dk.find(layer, SHAPE) == first
+    (copy / file).write_bytes((copy / file).read_bytes() + b"\n")
+    before_restart = dk.find(layer, SHAPE)
+    restart()
+    assert first != before_restart != dk.find(layer, SHAPE) != first
 
 
 @pytest.mark.parametrize(

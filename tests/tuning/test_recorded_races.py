@@ -8,8 +8,8 @@ import pytest
 import dnnkit as dk
 from dnnkit import cli
 from dnnkit.kernels.conv import DIRECTIONS
-from dnnkit.tuning import Entry, Setup, recorded, recording, roofline
-from dnnkit.tuning.setups import LENET
+from dnnkit.tuning import LENET, Entry, Setup, recorded, roofline
+from dnnkit.tuning.recordings import record as recording
 
 TINY = {"batch": 2, "channels": 2, "size": 6}
 SETUPS = [Setup(**TINY), Setup(**TINY, kernel=5), Setup(**TINY, dtype="float16")]

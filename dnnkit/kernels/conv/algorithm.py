@@ -59,7 +59,7 @@ class Algorithm:
     ) -> Array:
         """Run the problem's direction on operands of any strides."""
         a, b = self.prepared(problem, a, b)
-        out = problem._empty_result() if out is None else out
+        out = problem.empty_result() if out is None else out
         with backend.lock:  # there is only one workspace
             getattr(self, problem.direction)(problem, setting, a, b, out)
         return out

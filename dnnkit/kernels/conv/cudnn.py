@@ -107,7 +107,7 @@ class _Graph:
             compute_data_type=cudnn.data_type.FLOAT,
             handle=handle,
         )
-        *operands, result = [list(shape) for shape, _ in problem._operands()]
+        *operands, result = [list(shape) for shape, _ in problem.arrays()]
         a, b = (graph.tensor(shape, _strides(shape, problem.layout)) for shape in operands)
         operation = {
             "forward": graph.conv_fprop,

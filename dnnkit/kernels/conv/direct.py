@@ -18,7 +18,7 @@ class Direct(Chunked):
     name = "direct"
 
     def scratch(self, problem: ConvProblem, setting: int) -> list[Scratch]:
-        p = problem._with_batch(setting)
+        p = problem.with_batch(setting)
         wide, layout = backend.accumulator(p.dtype), matrix_layout(p)
         n, k, *size = p.output_shape
         return [

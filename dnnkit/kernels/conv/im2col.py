@@ -39,7 +39,7 @@ class Im2col(Chunked):
     tensor_cores = True
 
     def scratch(self, problem: ConvProblem, setting: int) -> list[Scratch]:
-        p = problem._with_batch(setting)
+        p = problem.with_batch(setting)
         wide, layout = backend.accumulator(p.dtype), matrix_layout(p)
         narrow = p.dtype if p.device == "cuda" else wide  # only the GPU multiplies half formats
         # What goes into the product may be narrow. What comes out of it is wide.

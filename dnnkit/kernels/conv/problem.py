@@ -77,22 +77,28 @@ class ConvProblem:
         shapes = (self.input_shape, self.weight_shape, self.output_shape)
         return sum(map(math.prod, shapes)) * self.dtype.itemsize
 
-    def _operands(self) -> tuple[tuple[Shape, str], ...]:
+    def arrays(self) -> tuple[tuple[Shape, str], ...]:
         """The shape and layout of both operands and the result. Weights are stored in C order."""
         x, y = (self.input_shape, self.layout), (self.output_shape, self.layout)
         w = (self.weight_shape, "NCHW")
         roles = {"forward": (x, w, y), "backward_data": (y, w, x), "backward_weights": (x, y, w)}
         return roles[self.direction]
 
-    def _empty_result(self) -> Array:
+    def empty_result(self) -> Array:
         """Weight gradients stay in float32, even when the operands are half."""
-        shape, layout = self._operands()[2]
+        shape, layout = self.arrays()[2]
         wide = self.direction == "backward_weights"
         dtype = backend.accumulator(self.dtype) if wide else self.dtype
         return backend.empty(shape, dtype, self.device, layout)
 
-    def _with_batch(self, images: int) -> "ConvProblem":
+    def with_batch(self, images: int) -> "ConvProblem":
         return replace(self, input_shape=(images, *self.input_shape[1:]))
+
+    def with_output_size(self, size: Shape) -> "ConvProblem":
+        """The problem with an input that is cut to give this smaller output size, if possible."""
+        axes = zip(self.input_shape[2:], self.output_shape[2:], size, self.stride, strict=True)
+        cut = [max(length - (old - new) * stride, 1) for length, old, new, stride in axes]
+        return replace(self, input_shape=(*self.input_shape[:2], *cut))
 
     def __str__(self) -> str:
         return (

@@ -6,7 +6,7 @@ from typing import Any
 from dnnkit import tuning
 from dnnkit._util.units import format_bytes
 from dnnkit.kernels.conv import DIRECTIONS, Algorithm, ConvProblem
-from dnnkit.tuning.race import Rejected, usable_settings
+from dnnkit.tuning import Rejected, usable_settings
 from dnnkit.tuning.registry import candidates
 from dnnkit_widgets.dashboard.charts import Contest
 from dnnkit_widgets.dashboard.scene import Scene
@@ -53,7 +53,7 @@ def _contest(scene: Scene, layer: str, direction: str, choice: tuning.Choice | N
     for algorithm in candidates(choice.problem.direction):
         name = algorithm.name
         why = refusal(algorithm, choice.problem, deterministic)
-        why = why or (race.rejected.get(name, "") if race else "")
+        why = why or (race.failures.get(name, "") if race else "")
         options.append(
             {"value": name, "label": f"{name}: {why}" if why else name, "disabled": bool(why)}
         )
@@ -65,7 +65,7 @@ def _contest(scene: Scene, layer: str, direction: str, choice: tuning.Choice | N
         axis,
         colours=["green" if entry.name == running else "muted" for entry in ranked],
         details=[f"workspace {format_bytes(e.workspace)}, error {e.error:.1e}" for e in ranked],
-        note=running,
+        note=f"{running}; estimated times" if race and race.estimated else running,
         layer=layer,
         options=options,
         requested=requested,

@@ -1,4 +1,4 @@
-"""A convolution in a few plain numbers: what sliders move, and recorded races are filed under."""
+"""A convolution described by a few numbers. It is the key of a recorded race."""
 
 from dataclasses import dataclass
 
@@ -32,7 +32,7 @@ class Setup:
             if value is None and name in ("filters", "padding"):
                 continue
             object.__setattr__(self, name, whole(name, value, least))
-        # One convolution has one spelling, so that it can be looked up.
+        # A default value is always stored as None, so that equal convolutions compare equal.
         for name, usual in (("filters", self.channels), ("padding", self.kernel // 2)):
             if getattr(self, name) == usual:
                 object.__setattr__(self, name, None)
@@ -43,7 +43,7 @@ class Setup:
             )
 
     def problem(self, direction: str, device: str, workspace_limit: int) -> ConvProblem:
-        """One of its three passes, in the layout that a plan would choose."""
+        """The problem for one direction, in the layout that a plan would choose."""
         dtype = dtypes.resolve(self.dtype)
         padding = self.kernel // 2 if self.padding is None else self.padding
         window = Window((self.kernel,) * 2, (self.stride,) * 2, (1, 1), ((padding, padding),) * 2)

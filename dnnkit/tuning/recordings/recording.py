@@ -1,32 +1,30 @@
-"""Races recorded on a real GPU, for those who have none: a laptop would teach the wrong winners.
+"""Races recorded on a GPU, for users who have none. On a CPU, other algorithms would win.
 
-recording.py makes the file.
+record.py writes the file.
 """
 
 import json
 from collections import Counter
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 from dnnkit._util.files import File, read_recording, write_whole
 from dnnkit._util.tables import ShownAsTable, Table
-from dnnkit._util.units import format_bytes
 from dnnkit.kernels.conv import DIRECTIONS
 from dnnkit.kernels.conv.problem import check_direction
-from dnnkit.kernels.workspace import checked_limit
-from dnnkit.tuning.race import Entry, Race
+from dnnkit.tuning.recordings.setups import Setup
+from dnnkit.tuning.results import Entry, Race
 from dnnkit.tuning.roofline import Ceilings
-from dnnkit.tuning.setups import Setup
 
-SHIPPED = Path(__file__).with_name("recorded_races.json")
+SHIPPED = Path(__file__).with_name("races.json")
 _FORMAT, _VERSION = "dnnkit races", 1
 
 
 @dataclass(repr=False)
 class Recording(ShownAsTable):
-    """The races of one device. `races[setup][direction]` is a `Race`; `ceilings` go by dtype."""
+    """The races of one device. `races[setup][direction]` is a `Race`. `ceilings` is by dtype."""
 
     device: str
     device_name: str
@@ -43,34 +41,37 @@ class Recording(ShownAsTable):
         workspace_limit: int | None = None,
         **setup: Any,
     ) -> Race:
-        """The race for `Setup(**setup)`, less the algorithms named or over the limit."""
+        """The race for `Setup(**setup)`, without the algorithms named or over the limit."""
         check_direction(direction)
         if (wanted := Setup(**setup)) not in self.races:
             raise LookupError(
                 f"no race was recorded for {wanted}; the nearest is {self.nearest(wanted)}"
             )
-        return narrowed(self.races[wanted][direction], without, workspace_limit)
+        return self.races[wanted][direction].filtered(without, workspace_limit)
 
     def wins(self, *, without: str | Collection[str] = ()) -> Counter[str]:
         """How many races each algorithm won."""
-        races = (narrowed(race, without) for each in self.races.values() for race in each.values())
+        races = (race.filtered(without) for each in self.races.values() for race in each.values())
         return Counter(race.ranked[0].name for race in races if race.ranked)
 
-    def nearest(self, wanted: Setup, *, keeping: Collection[str] = ()) -> Setup:
-        """The recorded setup that differs least. It agrees in the fields to keep, if any does."""
+    def nearest(self, wanted: Setup, *, keeping: Sequence[str] = ()) -> Setup:
+        """The recorded setup that differs least from `wanted`.
 
-        def distance(setup: Setup) -> tuple[int, int, float]:
+        `keeping` names the attributes that should not differ, the most important first.
+        """
+
+        def distance(setup: Setup) -> tuple[list[bool], int, float]:
             pairs = {
                 n: (v, vars(wanted)[n]) for n, v in vars(setup).items() if v != vars(wanted)[n]
             }
             numbers = [p for p in pairs.values() if all(isinstance(v, int) and v for v in p)]
             ratios = sum(max(pair) / min(pair) for pair in numbers)
-            return len(pairs.keys() & set(keeping)), len(pairs), ratios
+            return [name in pairs for name in keeping], len(pairs), ratios
 
         return min(self.races, key=distance)
 
     def save(self, path: File) -> None:
-        """Write JSON with a line for each race, replacing the file only when it is whole."""
+        """Write JSON with a line for each race, and replace the file only when all is written."""
         head = {"format": _FORMAT, "version": _VERSION} | {
             name: value for name, value in vars(self).items() if name != "races"
         }
@@ -115,24 +116,3 @@ def _from_json(content: dict[str, Any]) -> Recording:
         if tuple(races) != DIRECTIONS or setup.dtype not in ceilings:
             raise ValueError(f"it lacks a direction or the ceilings for {setup}")
     return recording
-
-
-def narrowed(
-    race: Race, without: str | Collection[str] = (), workspace_limit: int | None = None
-) -> Race:
-    """The race with some algorithms left out, and those that used more than the limit rejected.
-
-    Run afresh under that limit, some might have fitted by taking fewer images at a time.
-    """
-    left_out = {without} if isinstance(without, str) else set(without)
-    limit = None if workspace_limit is None else checked_limit(workspace_limit)
-    finishers = [entry for entry in race.ranked if entry.name not in left_out]
-    rejected = {
-        entry.name: f"used {format_bytes(entry.workspace)} of workspace; "
-        f"the limit is {format_bytes(limit)}"
-        for entry in finishers
-        if limit is not None and entry.workspace > limit
-    }
-    rejected |= {name: reason for name, reason in race.rejected.items() if name not in left_out}
-    ranked = [entry for entry in finishers if entry.name not in rejected]
-    return replace(race, ranked=ranked, rejected=rejected)

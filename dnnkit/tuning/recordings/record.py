@@ -1,9 +1,7 @@
-"""Record races on this machine, for `dk.tuning.recorded` and the race widget.
+"""`dnnkit record`: run the standard races on this machine, and save them as a recording.
 
-    dnnkit record races.json
-
-On a GPU nearly all the time goes into compiling. Several processes can do that side by side first,
-since CuPy keeps its kernels on disk:
+On a GPU nearly all the time is spent compiling. CuPy keeps compiled kernels on disk, so several
+processes can compile them in parallel first:
 
     for i in $(seq 16); do dnnkit record --warm $i/16 & done; wait
 """
@@ -16,18 +14,19 @@ import numpy as np
 
 from dnnkit.backend import devices
 from dnnkit.kernels.conv import BUILT_IN, DIRECTIONS, cudnn
-from dnnkit.tuning.archive import Recording, recorded
-from dnnkit.tuning.race import Race, run_race
+from dnnkit.tuning.race import run_race
+from dnnkit.tuning.recordings.recording import Recording, recorded
+from dnnkit.tuning.recordings.setups import LENET, Setup
+from dnnkit.tuning.results import Race
 from dnnkit.tuning.roofline import measure_ceilings
-from dnnkit.tuning.setups import LENET, Setup
 from dnnkit.version import __version__
 
 _WORKSPACE_LIMIT = 2 * 2**30
-_MOST_FLOPS = 2e10
+_MAX_FLOPS = 2e10
 
 
 def standard_setups() -> list[Setup]:
-    """Three planes that cross at the default setup, a few steps off them, and LeNet's layers."""
+    """Channels with each kernel, size and batch; a few other setups; and LeNet's layers."""
     channels = (4, 16, 64, 256)
     setups = [
         *(Setup(channels=c, kernel=k) for c in (1, *channels) for k in (1, 3, 5, 7, 11)),
@@ -37,7 +36,7 @@ def standard_setups() -> list[Setup]:
         *(Setup(kernel=k, dtype="float16") for k in (1, 7)),
         *(Setup(stride=2, dtype=dtype) for dtype in ("float32", "float16")),
     ]
-    return [setup for setup in setups if setup.problem("forward", "cpu", 0).flops <= _MOST_FLOPS]
+    return [setup for setup in setups if setup.problem("forward", "cpu", 0).flops <= _MAX_FLOPS]
 
 
 def blank_recording(device: str) -> Recording:
@@ -51,7 +50,7 @@ def blank_recording(device: str) -> Recording:
 
 
 def record(recording: Recording, setups: Sequence[Setup], path: Path | None) -> None:
-    """Add the setups that are missing. The file is saved after each, so a stop loses little."""
+    """Add the setups that are missing. The file is saved after each one."""
     for number, setup in enumerate(setups, 1):
         if setup in recording.races:
             continue
@@ -66,7 +65,7 @@ def record(recording: Recording, setups: Sequence[Setup], path: Path | None) -> 
 
 def _race(recording: Recording, setup: Setup, direction: str) -> Race:
     problem = setup.problem(direction, recording.device, recording.workspace_limit)
-    race, _ = run_race(problem, BUILT_IN, only_winner=False)
+    race = run_race(problem, BUILT_IN)
     devices.release_memory(recording.device)
     for name, reason in race.rejected.items():
         if reason.startswith(("crashed", "ran out", "wrong")):
