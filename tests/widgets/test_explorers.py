@@ -37,7 +37,7 @@ def test_a_traced_trainer_shows_the_gradients_of_its_next_step(device):
     for layer in ("<b>conv</b> $x^{$", "up", "linear"):
         view.on_layer(layer)
         np.testing.assert_allclose(view.trace.arrays["dw"], expected[f"{layer}.weight"], atol=1e-5)
-    view.on_renew()
+    view.on_reload()
     np.testing.assert_array_equal(
         view.trace.arrays["w"], trainer.model.state_dict()["linear.weight"]
     )

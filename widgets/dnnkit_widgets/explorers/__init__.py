@@ -1,1 +1,1 @@
-"""Explorers: small, still worlds in which one idea can be turned over by hand."""
+"""Explorers: widgets that each show one idea on a small example, without any training."""

@@ -18,19 +18,19 @@ export default defineView((root, send) => {
   const settings = sliders((name, value) => send("set", { name, value }));
   const [formula, rule] = [element("strong"), element("span")];
   const size = element("p.dk-formula", {}, formula, rule);
-  const misfit = element("p.dk-alert", { role: "status", hidden: true });
+  const invalid = element("p.dk-alert", { role: "status", hidden: true });
   const steps = player();
   const picture = board({ picture: card(steps.chart({ height: 320 })) });
   const columns = board({ columns: card(steps.chart({ height: 330, largestCell: 28 })) });
   root.classList.add("dk-explorer");
-  root.append(element("div.dk-row", {}, views.element), settings.element, size, misfit);
+  root.append(element("div.dk-row", {}, views.element), settings.element, size, invalid);
   root.append(picture.element, steps.element, columns.element);
 
   return (frame) => {
     views.update(frame.view);
     settings.update(frame.sliders);
-    [size.hidden, misfit.hidden] = [!frame.size, !frame.misfit];
-    setText(misfit, frame.misfit ?? "");
+    [size.hidden, invalid.hidden] = [!frame.size, !frame.invalid];
+    setText(invalid, frame.invalid ?? "");
     setText(formula, frame.size?.formula ?? "");
     setText(rule, frame.size?.rule ?? "");
     for (const cards of [picture, columns]) cards.update(frame);

@@ -35,14 +35,15 @@ def arithmetic(
     dilation: int = 1,
     view: str = "convolution",
 ) -> "Arithmetic":
-    """Watch a kernel slide over a `size` × `size` image, beside the im2col matrix that it makes.
+    """Show a kernel sliding over a `size` × `size` image, and the im2col matrix of that image.
 
     The "transposed" view runs the same convolution backwards, from its output's size to `size`.
-    The "spread" view gets the same result by sliding the turned kernel over a spread-out input.
+    The "spread" view gets the same result as an ordinary convolution: it flips the kernel, and puts
+    zeros between the pixels of the input.
     """
     numbers = {"kernel": kernel, "stride": stride, "padding": padding, "dilation": dilation}
     settings = ranges.within(_RANGES, size=size, **numbers)
-    WorkedExample.of(**settings)  # refuses a kernel that does not fit
+    WorkedExample.of(**settings)  # raises an error if the kernel does not fit
     return Arithmetic(settings, view)
 
 
@@ -68,8 +69,8 @@ class Arithmetic(Exhibit):
         frame = {"sliders": ranges.sliders(_RANGES, self.settings), "view": self._view}
         try:
             example = WorkedExample.of(**self.settings)
-        except ValueError as error:  # a slider may pass through here on its way
-            return frame | {"misfit": str(error)}
+        except ValueError as error:  # A slider can reach values at which the kernel does not fit.
+            return frame | {"invalid": str(error)}
         if self._view == "convolution":
             charts = _sliding(example, "input", "kernel")
             size = _output_size(example, **self.settings)
@@ -78,7 +79,7 @@ class Arithmetic(Exhibit):
             if self._view == "transposed":
                 charts = _stamping(example.transposed())
             else:
-                charts = _sliding(example.spread(), "input, spread out", "kernel, turned")
+                charts = _sliding(example.spread(), "input, spread out", "kernel, flipped")
         return frame | {"size": size} | charts | self._steps(charts)
 
     def _steps(self, charts: dict[str, Any]) -> dict[str, Steps]:
@@ -90,8 +91,8 @@ class Arithmetic(Exhibit):
     def draw(self, frame: Frame) -> "Figure":
         from dnnkit_widgets.explorers.stills import sheet
 
-        if "misfit" in frame:
-            return sheet({"misfit": Table(frame["misfit"], {"": "text"}, [])}, ["misfit"], "")
+        if "invalid" in frame:
+            return sheet({"invalid": Table(frame["invalid"], {"": "text"}, [])}, ["invalid"], "")
         return sheet(frame, ["picture", "columns"], frame["size"]["formula"])
 
 
@@ -122,13 +123,13 @@ def _square(name: str, array: np.ndarray) -> str:
 
 
 def _marks(example: WorkedExample) -> tuple[np.ndarray, np.ndarray]:
-    """For each step, its one pixel on the narrow side, and its column of the matrix."""
-    taps, stops = example.columns.shape
-    return np.arange(stops)[:, None], np.arange(taps * stops).reshape(taps, stops).T
+    """For each step, the index of its pixel of `y`, and the indices of its column of the matrix."""
+    taps, windows = example.columns.shape
+    return np.arange(windows)[:, None], np.arange(taps * windows).reshape(taps, windows).T
 
 
 def _sliding(example: WorkedExample, source: str, kernel: str) -> dict[str, Any]:
-    """The kernel visits each window of the input, and leaves one number."""
+    """The charts of a convolution: each window of the input gives one output."""
     pixel, column = _marks(example)
     kinds = np.where(example.real, SOLID, HOLLOW)
     weights = example.w.ravel()
@@ -184,7 +185,7 @@ def _sliding(example: WorkedExample, source: str, kernel: str) -> dict[str, Any]
 
 
 def _stamping(example: WorkedExample) -> dict[str, Any]:
-    """Each pixel of the input prints the kernel on the output, and the prints add up."""
+    """The charts of a transposed convolution: each pixel adds a scaled kernel to the output."""
     pixel, column = _marks(example)
     weights = example.w.ravel()
     kinds = np.where(example.real, SOLID, BLANK)

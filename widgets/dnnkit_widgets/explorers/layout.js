@@ -7,7 +7,7 @@ import { defineView } from "../drawing/view.js";
 import { player } from "./player.js";
 import { sliders } from "./sliders.js";
 
-const READINGS = {
+const READS = {
   element: "One element",
   plane: "A whole plane",
   channels: "A pixel's channels",
@@ -15,18 +15,18 @@ const READINGS = {
 };
 
 export default defineView((root, send) => {
-  const readings = toggle("Read", READINGS, (read) => send("read", { read }));
+  const reads = toggle("Read", READS, (read) => send("read", { read }));
   const shape = sliders((name, value) => send("set", { name, value }));
   const steps = player();
   const strip = () => card(steps.chart({ largestCell: 30 }));
   const tensor = board({ tensor: card(steps.chart({ height: 300, largestCell: 30 })) });
   const memory = board({ NCHW: strip(), NHWC: strip(), CHWN: strip() });
   root.classList.add("dk-explorer");
-  root.append(element("div.dk-row", {}, readings.element), shape.element);
+  root.append(element("div.dk-row", {}, reads.element), shape.element);
   root.append(tensor.element, steps.element, memory.element);
 
   return (frame) => {
-    readings.update(frame.read);
+    reads.update(frame.read);
     shape.update(frame.sliders);
     for (const cards of [tensor, memory]) cards.update(frame);
     steps.update(frame.steps);

@@ -1,4 +1,4 @@
-"""Layout: one tensor, and three orders in which memory may hold it."""
+"""Layout: one tensor, stored in memory in three different orders."""
 
 import math
 from pathlib import Path
@@ -20,15 +20,15 @@ _RANGES = {"images": (1, 4), "channels": (1, 4), "height": (1, 4), "width": (1, 
 _COLOURS: list[Colour] = ["blue", "orange", "green", "purple"]
 _LONGEST_LINE = 36
 
-# What may be read at one go, by the axes that are taken whole.
-_READINGS = {"element": (), "plane": (2, 3), "channels": (1,), "batch": (0,)}
+# For each kind of read, the axes that it reads completely.
+_READS = {"element": (), "plane": (2, 3), "channels": (1,), "batch": (0,)}
 _NAMES = {"NCHW": "channels first", "NHWC": "channels last", "CHWN": "batch last"}
 
 
 def layout(shape: Shape = (2, 3, 2, 3), *, read: str = "element") -> "Layout":
     """Show a tensor of shape (N, C, H, W), each at most 4, in NCHW, NHWC and CHWN memory order.
 
-    `read` is what to pick out: an "element", a "plane" (one channel of one image), a pixel's
+    `read` is what to mark: an "element", a "plane" (one channel of one image), a pixel's
     "channels", or one pixel of each image in the "batch".
     """
     if not isinstance(shape, tuple | list) or len(shape) != 4:
@@ -50,13 +50,13 @@ class Layout(Exhibit):
         self.settings |= ranges.within(_RANGES, **{name: value})
 
     def on_read(self, read: str) -> None:
-        if read not in _READINGS:
-            raise ValueError(f"read must be one of {', '.join(_READINGS)}, not {read!r}")
+        if read not in _READS:
+            raise ValueError(f"read must be one of {', '.join(_READS)}, not {read!r}")
         self._read = read
 
     def frame(self) -> Frame:
-        shape, whole = tuple(self.settings.values()), _READINGS[self._read]
-        elements = np.arange(math.prod(shape)).reshape(shape)  # each is named by its number
+        shape, whole = tuple(self.settings.values()), _READS[self._read]
+        elements = np.arange(math.prod(shape)).reshape(shape)  # An element's value is its number.
         together = math.prod(shape[axis] for axis in whole)
         groups = np.moveaxis(elements, whole, range(-len(whole), 0)).reshape(-1, together)
         addresses = {name: layouts.lay_out(elements.ravel(), shape, name) for name in _NAMES}
@@ -75,7 +75,7 @@ class Layout(Exhibit):
 
 
 def _matrix(caption: str, cells: np.ndarray, shape: Shape, groups: np.ndarray) -> Matrix:
-    """`cells` holds elements' numbers, or −1. A channel has a colour, and an image a shade."""
+    """`cells` holds elements' numbers, or −1. The colour shows the channel, the shade the image."""
     image, channel, *_ = np.unravel_index(cells.clip(0), shape)
     place = np.full(math.prod(shape), -1)
     place[cells[cells >= 0]] = np.flatnonzero(cells >= 0)

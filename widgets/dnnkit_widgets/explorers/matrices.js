@@ -27,7 +27,7 @@ export class Matrices extends Chart {
   step = 0;
   #pointed = null;
 
-  /** `onStep(step)` hears when the cursor comes to a cell that some step marks. */
+  /** `onStep(step)` is called when the cursor moves to a cell that some step marks. */
   constructor({ height = 300, largestCell = 42, onStep = null } = {}) {
     super({ height });
     Object.assign(this, { largestCell, onStep });
@@ -38,7 +38,7 @@ export class Matrices extends Chart {
     this.redraw();
   }
 
-  /** Stand the stacks side by side, with the middles of their tallest matrices in one line. */
+  /** Place the stacks side by side, centred on their tallest matrices. Returns the height. */
   heightAt(width) {
     const pen = this.canvas.getContext("2d");
     const stacks = [];
@@ -168,7 +168,7 @@ export class Matrices extends Chart {
     return [place, item - place.first];
   }
 
-  /** Of the steps that mark the cell under the cursor, go to the middle one. */
+  /** Go to the middle one of the steps that mark the cell under the cursor. */
   #followCursor() {
     if (this.cursor === this.#pointed) return;
     this.#pointed = this.cursor;
@@ -191,7 +191,7 @@ export class Matrices extends Chart {
     return null;
   }
 
-  /** Leaving a matrix at its side leads into the next one. Absent cells are passed over. */
+  /** The next cell in a direction, perhaps in the next matrix. Absent cells are skipped. */
   neighbour(item, across, down) {
     const [place, index] = this.#locate(item);
     const columns = columnsOf(place.matrix);

@@ -1,4 +1,4 @@
-"""A chart that reads like an equation: small matrices of numbers with signs between them.
+"""A chart in the form of an equation: small matrices of numbers with signs between them.
 
 It may have steps, each of which marks some cells. The browser plays them without asking Python.
 """
@@ -19,16 +19,16 @@ SOLID, HOLLOW, BLANK, ABSENT = range(4)  # HOLLOW is dashed; BLANK is dashed and
 class Matrix:
     """`values` has two axes. `kinds`, `hues` and `shades` are shaped like it.
 
-    A cell has the colour `colours[hue]`, at a strength from 0 to 1 that is by default its size.
-    `marks` has a row of flat indices for each step, and `mark_labels` a word for each column of it.
+    A cell has the colour `colours[hue]`, and a shade from 0 to 1 (by default, from its value).
+    `marks` has a row of flat indices for each step, and `mark_labels` a text for each column.
     """
 
     caption: str
     values: np.ndarray
     colours: Sequence[Colour] | Literal["signed"]
     _: KW_ONLY
-    sign: str = ""  # stands before it
-    below: bool = False  # it goes under the last matrix, not beside it
+    sign: str = ""  # drawn to its left
+    below: bool = False  # drawn under the previous matrix, not beside it
     kinds: Array = None
     hues: Array = None
     shades: Array = None

@@ -4,7 +4,7 @@ import { element, setText } from "../drawing/dom.js";
 import { button, slider } from "../drawing/inputs.js";
 import { Matrices } from "./matrices.js";
 
-const PACE = 900; // milliseconds a step
+const STEP_TIME = 900; // milliseconds
 
 export function player() {
   const charts = [];
@@ -18,14 +18,14 @@ export function player() {
     for (const chart of charts) chart.showStep(step);
   }
 
-  /** The clock runs only in view, which also stops it for good when the output is cleared. */
+  /** The timer runs only while the player is visible, so clearing the output also stops it. */
   function play(wanted) {
     playing = wanted;
     setText(toggle, playing ? "Pause" : "Play");
     sentence.setAttribute("aria-live", playing ? "off" : "polite");
     clearInterval(timer);
     if (!playing || !visible) return;
-    timer = setInterval(() => steps && show((step + 1) % steps.sentences.length), PACE);
+    timer = setInterval(() => steps && show((step + 1) % steps.sentences.length), STEP_TIME);
   }
 
   function stopAt(next) {
@@ -45,7 +45,7 @@ export function player() {
 
   return {
     element: row,
-    /** A new chart that follows this player, and stops it when pointed at. */
+    /** A new chart that follows this player, and pauses it when the cursor is on a cell. */
     chart(options) {
       charts.push(new Matrices({ ...options, onStep: stopAt }));
       return charts.at(-1);

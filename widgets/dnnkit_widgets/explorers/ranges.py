@@ -1,10 +1,10 @@
-"""The whole numbers that an explorer's sliders offer."""
+"""The ranges of whole numbers that an explorer's sliders cover."""
 
 from typing import Any
 
 
 def within(ranges: dict[str, tuple[int, int]], **values: Any) -> dict[str, int]:
-    """The values as plain integers, if each lies in its range."""
+    """Return the values as plain integers. Raises ValueError if one is outside its range."""
     for name, value in values.items():
         least, most = ranges[name]
         if isinstance(value, bool) or not hasattr(value, "__index__") or not least <= value <= most:
@@ -13,5 +13,5 @@ def within(ranges: dict[str, tuple[int, int]], **values: Any) -> dict[str, int]:
 
 
 def sliders(ranges: dict[str, tuple[int, int]], values: dict[str, int]) -> dict[str, Any]:
-    """What sliders.js shows."""
+    """The description of the sliders that sliders.js shows."""
     return {n: {"value": values[n], "min": low, "max": high} for n, (low, high) in ranges.items()}

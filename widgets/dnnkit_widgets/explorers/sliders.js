@@ -1,4 +1,4 @@
-// A row of sliders, made from the first frame. Shows what `sliders` in ranges.py describes.
+// A row of sliders. Shows what `sliders` in ranges.py describes.
 
 import { element } from "../drawing/dom.js";
 import { slider } from "../drawing/inputs.js";

@@ -1,4 +1,4 @@
-"""The explorers' own chart in matplotlib."""
+"""`Matrices` charts, drawn with matplotlib."""
 
 import numpy as np
 from matplotlib import colormaps

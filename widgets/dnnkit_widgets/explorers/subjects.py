@@ -1,4 +1,4 @@
-"""What the tracer looks at: one layer and an input, or every layer of a network in training."""
+"""What the tracer shows: one layer and an input, or every layer of a network in training."""
 
 import copy
 import math

@@ -11,7 +11,7 @@ import { sliders } from "./sliders.js";
 
 const RESULTS = { y: "Output", dx: "Input gradient", dw: "Weight gradient" };
 
-/** The subtotals and the bias, adding up to the total. A subtotal can be opened. */
+/** The subtotals and the bias, adding up to the total. Clicking a subtotal shows its products. */
 function sumOfTerms(onOpen) {
   const row = element("div.dk-sum");
   const warning = element("p.dk-alert", { role: "status", hidden: true });
@@ -43,7 +43,7 @@ export default defineView((root, send) => {
   const results = toggle("Result", RESULTS, (result) => send("result", { result }));
   const layers = menu("Layer", (layer) => send("layer", { layer }));
   const axes = sliders((name, value) => send("move", { name, value }));
-  const renew = button("Look again", () => send("renew"));
+  const reload = button("Look again", () => send("reload"));
   const note = element("span.dk-note");
   const map = (onPick) => card(new HeatMap({ height: 270, onPick }), { span: 4 });
   const openTile = ({ tile }) => send("part", { part: firstPart + tile });
@@ -56,7 +56,7 @@ export default defineView((root, send) => {
   });
   root.classList.add("dk-explorer", "dk-tracer");
   root.append(
-    element("div.dk-row", {}, layers.element, note, renew),
+    element("div.dk-row", {}, layers.element, note, reload),
     element("div.dk-row", {}, results.element, axes.element),
     cards.element,
   );
@@ -68,7 +68,7 @@ export default defineView((root, send) => {
     for (const each of results.element.children) each.hidden = !frame.results.includes(each.value);
     axes.update(frame.sliders);
     setText(note, frame.note);
-    renew.hidden = !frame.renewable;
+    reload.hidden = !frame.can_reload;
     cards.update(frame);
   };
 });

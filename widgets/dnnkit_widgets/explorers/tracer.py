@@ -43,15 +43,15 @@ def tracer(
 ) -> "Tracer":
     """Trace a layer with input `x` and output gradient `dy`; or the layers of a trainer or run.
 
-    It opens on the named `layer`, at element `index` of the `result`: "y", "dx" or "dw". Without a
-    subject it shows an edge detector on a digit.
+    It opens on the named `layer`, at element `index` of the `result`: "y", "dx" or "dw". Without
+    arguments it shows an edge detector on a digit.
     """
     trainer = getattr(subject, "trainer", subject)
     if isinstance(trainer, Trainer | None) and (x is not None or dy is not None):
-        raise ValueError("x and dy go with a single layer; a trainer brings its own")
+        raise ValueError("x and dy go with a single layer; a trainer uses its next batch")
     if isinstance(trainer, Trainer):
-        renew = partial(subjects.of_trainer, trainer)
-        return Tracer(renew(), renew, layer, result, index)
+        reload = partial(subjects.of_trainer, trainer)
+        return Tracer(reload(), reload, layer, result, index)
     fixed = subjects.edge_detector() if subject is None else subjects.of_layer(subject, x, dy)
     return Tracer(fixed, None, layer, result, index)
 
@@ -66,16 +66,16 @@ class Tracer(Exhibit):
     def __init__(
         self,
         subject: Subject,
-        renew: Callable[[], Subject] | None,
+        reload: Callable[[], Subject] | None,
         layer: str | None,
         result: str,
         index: Shape | None,
     ) -> None:
-        self._subject, self._renew, self.result = subject, renew, "y"
+        self._subject, self._reload, self.result = subject, reload, "y"
         self.on_layer(next(iter(subject.traces)) if layer is None else layer)
         self.on_result(result)
         if index is not None:
-            self.trace.terms(result, index)  # refuses an element that is not there
+            self.trace.terms(result, index)  # raises an error if there is no such element
             self.index = tuple(map(int, index))
         super().__init__()
 
@@ -93,11 +93,12 @@ class Tracer(Exhibit):
         if layer not in self._subject.traces:
             names = ", ".join(self._subject.traces) or "None for a single layer"
             raise ValueError(f"layer must be one of {names}, not {layer!r}")
+        self._subject.traces[layer]()  # If the layer raises an error, the view does not change.
         self._layer = layer
         self.on_result(self.result if self.result in self.trace.results else "y")
 
     def on_result(self, result: str) -> None:
-        """Begin at the largest element of the first picture, which is sure to have terms."""
+        """Show this result, and pick the largest element of its first picture."""
         if result not in (results := self.trace.results):
             raise ValueError(f"result must be one of {', '.join(results)}, not {result!r}")
         self.result = result
@@ -122,14 +123,14 @@ class Tracer(Exhibit):
     def on_part(self, part: int) -> None:
         self._part = part % len(self.terms.present)
 
-    def on_renew(self) -> None:
-        if self._renew:
-            self._subject = self._renew()
+    def on_reload(self) -> None:
+        if self._reload:
+            self._subject = self._reload()
 
     # ---- What is shown
 
     def _axes(self) -> dict[str, tuple[int, int]]:
-        """The leading axes of the result, which sliders move. The others make its picture."""
+        """The ranges of the result's leading axes, which have sliders. The other axes are drawn."""
         shape = self.trace.arrays[self.result].shape
         names = ("filter", "channel") if self.result == "dw" else ("image", "channel")
         if len(shape) == 2:
@@ -153,7 +154,7 @@ class Tracer(Exhibit):
             ],
             "layer": self._layer,
             "note": self._subject.note,
-            "renewable": self._renew is not None,
+            "can_reload": self._reload is not None,
             "results": self.trace.results,
             "result": self.result,
             "sliders": ranges.sliders(axes, dict(zip(axes, leading, strict=True))),
@@ -163,7 +164,7 @@ class Tracer(Exhibit):
                 palette="signed",
                 note="click a cell",
                 flat=is_linear,
-                numbers=_is_roomy(tile),
+                numbers=_has_room_for_numbers(tile),
                 highlights=[picked],
             ),
             "sum": {
@@ -176,7 +177,7 @@ class Tracer(Exhibit):
         }
 
     def _of_windows(self, terms: Terms) -> tuple[Frame, list[dict[str, Any]]]:
-        """A page of the parts, and the products of one of them."""
+        """The charts for one page of channels (or images), and the subtotals of that page."""
         arrays, count, part = self.trace.arrays, len(terms.present), self._part
         factors = {"left": terms.left, "right": terms.right}
         factors = {side: factor for side, factor in factors.items() if factor.index}
@@ -193,7 +194,7 @@ class Tracer(Exhibit):
         charts["left"].note = f"{len(page)} of {count} {noun}s" if len(page) < count else ""
         sides = terms.left.values, terms.right.values, terms.products, terms.present
         left, right, products, present = (np.atleast_2d(each[part]) for each in sides)
-        note = "" if present.all() else "dashed: padding, or a place that the window never meets"
+        note = "" if present.all() else "dashed: padding, or a position that no window covers"
         matrices = _product(terms, left, right, products, present)
         charts["products"] = Matrices(f"The products of {names[part]}", matrices, note=note)
 
@@ -221,13 +222,13 @@ class Tracer(Exhibit):
         return sheet(frame, ["left right picked", "products"], title)
 
 
-def _is_roomy(tiles: np.ndarray) -> bool:
-    """Whether the cells will be large enough to hold their numbers."""
+def _has_room_for_numbers(tiles: np.ndarray) -> bool:
+    """Whether the cells will be large enough to show their numbers."""
     return len(tiles) == 1 and max(tiles.shape) <= 5
 
 
 def _tiles(planes: np.ndarray) -> np.ndarray:
-    """A signal is a picture of one row."""
+    """Reshape to (tiles, rows, columns). A 1-D signal becomes one row."""
     return planes.reshape(len(planes), -1, planes.shape[-1])
 
 
@@ -248,14 +249,14 @@ def _planes(
         _TITLES[factor.name],
         tiles,
         palette="signed",
-        numbers=_is_roomy(tiles),
+        numbers=_has_room_for_numbers(tiles),
         tile_labels=labels,
         highlights=outlines,
     )
 
 
 def _outlines(tile: int, cells: np.ndarray, colour: Any) -> list[Highlight]:
-    """One box round all the cells; or a box each, if they are a few with gaps between them."""
+    """One box around all the cells, or one box for each if they are few and have gaps between."""
     if not len(cells):
         return []
     corner, size = cells.min(axis=0), np.ptp(cells, axis=0) + 1
@@ -268,7 +269,7 @@ def _product(
     terms: Terms, left: np.ndarray, right: np.ndarray, products: np.ndarray, present: np.ndarray
 ) -> list[Matrix]:
     hollow, blank = (np.where(present, SOLID, kind) for kind in (HOLLOW, BLANK))
-    second = {"won": "1 where it is the maximum", "share": "share of the mean"}
+    second = {"won": "1 where it is the maximum", "share": "weight in the mean"}
     return [
         Matrix(f"from {terms.left.name}", left, "signed", kinds=hollow),
         Matrix(second.get(terms.right.name, f"from {terms.right.name}"), right, "signed", sign="×"),
@@ -291,7 +292,7 @@ def _of_vectors(terms: Terms) -> tuple[Frame, list[dict[str, Any]]]:
             palette="signed",
             note=f"{factor.name}[{where}]",
             flat=True,
-            numbers=_is_roomy(tile),
+            numbers=_has_room_for_numbers(tile),
             highlights=outlines,
         )
     sides = terms.left.values, terms.right.values, terms.products, terms.present

@@ -1,1 +1,1 @@
-"""The race widget: Find, with sliders on the problem."""
+"""The race widget: Find, with sliders that set the problem."""

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any
 
 from pygments import lexers, token
@@ -12,7 +12,7 @@ from dnnkit.kernels.conv import Algorithm
 from dnnkit.tuning import Race, roofline
 from dnnkit_widgets.drawing.charts import Axis, Bars, Chart, Colour, Lines, Series, Table
 from dnnkit_widgets.drawing.frames import Frame
-from dnnkit_widgets.racing.venues import Absent
+from dnnkit_widgets.racing.sources import NoRace
 
 _FAMILIES: dict[str, Colour] = {
     "cudnn": "muted",
@@ -39,17 +39,17 @@ _TOKENS = {
 
 
 def colour_of(name: str) -> Colour:
-    """Relatives share a colour. Red is for students' own."""
+    """Related algorithms have the same colour. Users' own algorithms are red."""
     return _FAMILIES.get(name, "red")
 
 
-def text_of(field: str, value: Any) -> str:
-    return format_bytes(value).replace(".0 ", " ") if field == "workspace_limit" else str(value)
+def text_of(control: str, value: Any) -> str:
+    return format_bytes(value).replace(".0 ", " ") if control == "workspace_limit" else str(value)
 
 
 @dataclass
-class Verdict:
-    """A race in two words: the winner and its lead over the next, or why there is none."""
+class Winner:
+    """The winner of a race, or why there is none. `lead` is the next time divided by the best."""
 
     text: str
     colour: Colour | None = None
@@ -57,8 +57,8 @@ class Verdict:
     lead: float | None = None
 
     @classmethod
-    def of(cls, race: Race | Absent) -> "Verdict":
-        if isinstance(race, Absent):
+    def of(cls, race: Race | NoRace) -> "Winner":
+        if isinstance(race, NoRace):
             return cls(race.brief)
         if not race.ranked:
             return cls("none can run")
@@ -69,24 +69,27 @@ class Verdict:
 
 @dataclass
 class WinnerMap(Chart):
-    """`cells[row][column]`; `here` is the row and column of the race on show."""
+    """`cells[row][column]`; `here` is the row and column of the race that is shown."""
 
     x_label: str
     y_label: str
     columns: Sequence[str]
     rows: Sequence[str]
-    cells: Sequence[Sequence[Verdict]]
+    cells: Sequence[Sequence[Winner]]
     here: tuple[int, int]
+    column_values: Sequence[Any]
+    row_values: Sequence[Any]
 
 
 @dataclass(kw_only=True)
 class Roofline(Lines):
-    """The roof is the one series. Each of `points` is named where it stands."""
+    """The only series is the roofline. Each of `points` is drawn with its name beside it."""
 
     points: Sequence[Series]
 
 
-def ranking(race: Race) -> Frame:
+def ranking(race: Race, not_raced: dict[str, str]) -> Frame:
+    """The charts of a race. `not_raced` has further algorithms to list, each with a reason."""
     names = [entry.name for entry in race.ranked]
 
     bars = partial(Bars, labels=names, colours=list(map(colour_of, names)))
@@ -94,7 +97,7 @@ def ranking(race: Race) -> Frame:
         [getattr(e, f) for e in race.ranked] for f in ("seconds", "workspace", "error")
     )
     mebibytes, sizes = [n / 2**20 for n in nbytes], list(map(format_bytes, nbytes))
-    reasons = [[name, reason] for name, reason in race.rejected.items()]
+    reasons = [[name, reason] for name, reason in (not_raced | race.rejected).items()]
     return {
         "time": bars("Time", values=seconds, axis=Axis(unit="seconds", log=True)),
         "workspace": bars("Workspace", values=mebibytes, axis=Axis("MiB", low=0), details=sizes),
@@ -129,6 +132,7 @@ def roofline_chart(race: Race, ceilings: roofline.Ceilings) -> Roofline:
     )
 
 
+@lru_cache(maxsize=8)  # Every frame includes the listing. A changed algorithm is a new object.
 def listing(algorithm: Algorithm, file: str | None) -> Frame:
     """One file of an algorithm's source, as (kind, text) pieces to be coloured."""
     files = algorithm.source()

@@ -1,16 +1,16 @@
-// The race's page. See view.py.
+// The browser's half of view.py.
 
 import { board, card } from "../drawing/card.js";
 import { arrowKeysPress, element, setChosen, setText } from "../drawing/dom.js";
 import { count, seconds } from "../drawing/format.js";
 import { button, menu, slider, toggle } from "../drawing/inputs.js";
 import { defineView } from "../drawing/view.js";
+import { listingCard } from "./listing.js";
 import { ranking } from "./ranking.js";
 import { Roofline } from "./roofline.js";
-import { sourceCard } from "./source.js";
 import { winnerMap } from "./winner-map.js";
 
-const FIELDS = {
+const SLIDERS = {
   batch: "Batch",
   channels: "Channels",
   size: "Size",
@@ -25,14 +25,12 @@ const DIRECTIONS = {
   backward_weights: "Backward to the weights",
 };
 
-/** A slider for each field, over the stops that the frame lists. */
+/** The sliders, and the menu of layers. */
 function controls(send) {
-  let latest;
-  const sliders = Object.entries(FIELDS).map(([field, label]) => {
-    // A layer's own stop goes when the thumb leaves it, perhaps in the middle of a drag.
-    const pick = (list, at) => list[Math.min(at, list.length - 1)];
-    const move = (at) => send("set", { field, value: pick(latest[field].stops, at) });
-    return [field, slider(label, move, { format: (at) => pick(latest[field].texts, at) })];
+  let limits = {}; // the text of each workspace limit
+  const sliders = Object.entries(SLIDERS).map(([control, label]) => {
+    const format = (value) => (control === "workspace_limit" && limits[value]) || String(value);
+    return [control, slider(label, (value) => send("set", { control, value }), { format })];
   });
   const layers = menu("Layer", (name) => send("layer", { name }));
   return {
@@ -43,9 +41,10 @@ function controls(send) {
       layers.element,
     ),
     update(frame) {
-      latest = frame.controls;
-      for (const [field, each] of sliders) {
-        each.update(latest[field].at, { max: latest[field].stops.length - 1 });
+      limits = { ...limits, ...frame.limits };
+      for (const [control, each] of sliders) {
+        const { value, stops } = frame.sliders[control];
+        each.update(value, { stops });
       }
       layers.update([{ value: "", label: "from the sliders" }, ...frame.layers], frame.layer);
     },
@@ -56,7 +55,7 @@ function controls(send) {
 function directions(send) {
   const tabs = Object.entries(DIRECTIONS).map(([value, label]) => {
     const [winner, time] = [element("strong"), element("span")];
-    const onclick = () => send("set", { field: "direction", value });
+    const onclick = () => send("set", { control: "direction", value });
     const tab = element("button", { role: "tab", value, onclick }, element("small", {}, label));
     tab.append(winner, time);
     return { tab, winner, time };
@@ -64,60 +63,67 @@ function directions(send) {
   const bar = element("div.dk-directions", { role: "tablist" }, ...tabs.map(({ tab }) => tab));
   return {
     element: arrowKeysPress(bar),
-    update({ verdicts, direction }) {
+    update({ winners, direction }) {
       for (const { tab, winner, time } of tabs) {
-        const verdict = verdicts[tab.value];
+        const { text, colour, seconds: duration } = winners[tab.value];
         setChosen(tab, tab.value === direction, "aria-selected");
-        tab.style.setProperty("--dk-tone", `var(--dk-${verdict.colour ?? "border"})`);
-        setText(winner, verdict.text || "–");
-        setText(time, verdict.seconds ? seconds(verdict.seconds) : "");
+        tab.style.setProperty("--dk-tone", `var(--dk-${colour ?? "border"})`);
+        setText(winner, text || "–");
+        setText(time, duration ? seconds(duration) : "");
       }
     },
   };
 }
 
 export default defineView((root, send) => {
-  const venues = toggle("Races", { false: "Recorded", true: "Live" }, (live) =>
-    send("venue", { live: live === "true" }),
+  const sources = toggle("Races", { false: "Recorded", true: "Live" }, (live) =>
+    send("live", { wanted: live === "true" }),
   );
-  const rivals = toggle("Field", { true: "With cuDNN", false: "Without cuDNN" }, (wanted) =>
+  const cudnn = toggle("Candidates", { true: "With cuDNN", false: "Without cuDNN" }, (wanted) =>
     send("cudnn", { wanted: wanted === "true" }),
   );
   const again = button("Race again", () => send("again"));
-  const [venue, detail] = [element("strong.dk-venue"), element("span.dk-note")];
+  const stop = button("Stop", () => send("stop"));
+  const [source, detail] = [element("strong.dk-race-source"), element("span.dk-note")];
   const notice = element("p.dk-notice", { role: "status" });
-  const showSource = (name, file = null) => send("source", { name, file });
-  const [dials, tabs, map] = [
+  const showListing = (name, file = null) => send("listing", { name, file });
+  const [inputs, tabs, map] = [
     controls(send),
     directions(send),
-    winnerMap(send, { ...FIELDS, direction: "Direction" }),
+    winnerMap(send, { ...SLIDERS, direction: "Direction" }),
   ];
   const cards = board({
-    ranking: card(ranking(showSource)),
-    source: sourceCard(showSource),
+    ranking: card(ranking(showListing)),
+    listing: listingCard(showListing),
     roofline: card(new Roofline({ height: 290 }), { span: 5 }),
     map: card(map, { span: 7, tools: map.tools }),
   });
   root.classList.add("dk-race");
-  root.append(element("div.dk-row", {}, venues.element, venue, detail, again, rivals.element));
-  root.append(element("div", {}, dials.element, notice), tabs.element, cards.element);
+  root.append(
+    element("div.dk-row", {}, sources.element, source, detail, again, stop, cudnn.element),
+    element("div", {}, inputs.element, notice),
+    tabs.element,
+    cards.element,
+  );
 
   return (frame) => {
-    venues.update(frame.live);
-    rivals.update(frame.cudnn);
-    [rivals.element.hidden, again.hidden] = [!frame.has_cudnn, !frame.live];
-    setText(venue, frame.venue.label);
-    setText(detail, frame.backlog ? `racing, ${frame.backlog} to go` : frame.venue.detail);
-    detail.title = frame.venue.detail;
+    sources.update(frame.live);
+    cudnn.update(frame.cudnn);
+    cudnn.element.hidden = !frame.has_cudnn;
+    again.hidden = stop.hidden = !frame.live;
+    stop.disabled = frame.backlog === 0;
+    setText(source, frame.source.label);
+    setText(detail, frame.backlog ? `racing, ${frame.backlog} left` : frame.source.detail);
+    [source.title, detail.title] = [frame.source.label, frame.source.detail];
     setText(notice, frame.notice);
     root.setAttribute("aria-busy", frame.backlog > 0);
-    dials.update(frame);
+    inputs.update(frame);
     tabs.update(frame);
     const note = `${frame.problem} · ${count(frame.flops)} operations`;
     cards.update({
       ...frame,
       ranking: { ...frame, title: "Ranking", note },
-      map: { ...frame.map, live: frame.live, filling: frame.filling },
+      map: { ...frame.map, live: frame.live },
     });
   };
 });

@@ -1,4 +1,4 @@
-// The finishers with their three bars, and under them the rejected. Shows `ranking` of charts.py.
+// The ranked algorithms with three bars each, then the rejected ones. Shows `ranking` of charts.py.
 
 import { extent, scale } from "../drawing/axes.js";
 import { element, listIn, setText } from "../drawing/dom.js";
@@ -6,25 +6,25 @@ import { element, listIn, setText } from "../drawing/dom.js";
 const MEASURES = ["time", "workspace", "error"];
 const HEADINGS = ["Time (log scale)", "Workspace", "Relative error (log scale)"];
 
-/** From a value to a bar's length, in per cent. */
+/** The length of each bar in per cent, and its text. */
 function lengths({ values, axis, details }) {
   const [least, greatest] = extent([values], axis);
   const toLength = scale(axis, [axis.log ? least / 2 : 0, greatest || 1], [0, 100]);
   return values.map((value, row) => ({
-    share: value ? toLength(value) : 0,
+    length: value ? toLength(value) : 0,
     text: details?.[row] ?? toLength.format(value),
   }));
 }
 
-export function ranking(showSource) {
+export function ranking(showListing) {
   const nameCell = () => {
     const name = element("button.dk-name", { title: "Show its source" });
-    name.onclick = () => showSource(name.textContent);
+    name.onclick = () => showListing(name.textContent);
     return [name, element("th", { scope: "row" }, name)];
   };
-  const [finishers, rejected] = [element("tbody.dk-finishers"), element("tbody.dk-rejected")];
+  const [ranked, rejected] = [element("tbody.dk-ranked"), element("tbody.dk-rejected")];
 
-  const showFinishers = listIn(finishers, (place) => {
+  const showRanked = listIn(ranked, (place) => {
     const [name, heading] = nameCell();
     const bars = MEASURES.map(() => element("div.dk-bar", {}, element("i"), element("span")));
     const cells = bars.map((bar) => element("td", {}, bar));
@@ -32,8 +32,8 @@ export function ranking(showSource) {
     const update = ({ label, colour, measures }) => {
       setText(name, label);
       row.style.setProperty("--dk-tone", `var(--dk-${colour})`);
-      measures.forEach(({ share, text }, index) => {
-        bars[index].style.setProperty("--dk-share", share / 100);
+      measures.forEach(({ length, text }, index) => {
+        bars[index].style.setProperty("--dk-length", length / 100);
         setText(bars[index].lastChild, text);
       });
     };
@@ -51,16 +51,16 @@ export function ranking(showSource) {
 
   const headings = ["", "Algorithm", ...HEADINGS].map((text) => element("th", {}, text));
   const head = element("thead", {}, element("tr", {}, ...headings));
-  const table = element("table", {}, head, finishers, rejected);
+  const table = element("table", {}, head, ranked, rejected);
   const absent = element("p.dk-absent", { role: "status" });
   return {
     element: element("div.dk-ranking", {}, table, absent),
     update(frame) {
       [table.hidden, absent.hidden] = [!frame.time, Boolean(frame.time)];
-      setText(absent, frame.absent ?? "");
+      setText(absent, frame.no_race ?? "");
       if (!frame.time) return;
       const columns = MEASURES.map((measure) => lengths(frame[measure]));
-      showFinishers(
+      showRanked(
         frame.time.labels.map((label, row) => ({
           label,
           colour: frame.time.colours[row],

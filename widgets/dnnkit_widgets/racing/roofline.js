@@ -1,4 +1,4 @@
-// The roof, and a named point for each algorithm. Shows a `Roofline` of charts.py.
+// The roofline, and a named point for each algorithm. Shows a `Roofline` of charts.py.
 
 import { write } from "../drawing/axes.js";
 import { LineChart } from "../drawing/line-chart.js";
@@ -13,7 +13,7 @@ export class Roofline extends LineChart {
 
   draw(pen, size, theme) {
     const { cursor } = this;
-    this.cursor = null; // A line chart's cursor is a rule across the plot; here a point grows.
+    this.cursor = null; // A line chart would draw a vertical line. Here the point grows instead.
     pen.save();
     super.draw(pen, size, theme);
     pen.restore();
@@ -36,7 +36,7 @@ export class Roofline extends LineChart {
       const fits = (spot) =>
         spot.left > this.axes.box.left && spot.right < size.width && !overlap(spot, flat, 6);
       const spot = spots.find((each) => fits(each) && !taken.some((other) => overlap(each, other)));
-      if (!spot) return; // The tooltip still has it.
+      if (!spot) return; // There is no room for the name, but the tooltip shows it.
       taken.push(spot);
       Object.assign(pen, { strokeStyle: theme.surface, lineWidth: 3, textBaseline: "middle" });
       pen.strokeText(name, spot.left, spot.y);

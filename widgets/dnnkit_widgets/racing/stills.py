@@ -1,4 +1,4 @@
-"""The roofline and the map of winners in matplotlib, and the whole race on one sheet."""
+"""The roofline and the map of winners in matplotlib, and the whole race as one figure."""
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -19,7 +19,7 @@ def sheet(frame: Frame, title: str) -> Figure:
     )
     for axes, bars in zip(figure.axes[:3:2], (frame["time"], frame["error"]), strict=False):
         if sizes := [value for value in bars.values if value]:
-            # An axis fitted to nearly equal values would make much of nothing.
+            # An axis that fits nearly equal values closely would exaggerate their difference.
             axes.set_xlim(10 ** np.floor(np.log10(min(sizes) / 2)), max(sizes) * 8)
             axes.xaxis.set_major_locator(LogLocator(numticks=5))
     return figure
@@ -37,7 +37,7 @@ def _roofline(chart: Roofline, axes: Axes) -> None:
         place = point.x[0], point.y[0]
         axes.plot(*place, "o", ms=5, color=stills.COLOURS[point.colour or "ink"])
         spot = (axes.transScale + axes.transLimits).transform(place) + np.array([0.015, 0])
-        for other in named:  # fastest first, so a name gives way downwards
+        for other in named:  # A name that overlaps a faster algorithm's name moves down.
             if abs(spot[0] - other[0]) < 0.16:
                 spot[1] = min(spot[1], other[1] - 0.05)
         named.append(spot)

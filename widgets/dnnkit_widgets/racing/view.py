@@ -2,29 +2,27 @@
 
 import itertools
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import dnnkit as dk
 from dnnkit.backend import devices
 from dnnkit.kernels import workspace
-from dnnkit.kernels.conv import DIRECTIONS
+from dnnkit.kernels.conv import BUILT_IN, DIRECTIONS
 from dnnkit.kernels.conv.problem import check_direction
-from dnnkit.tuning import Race, Recording, Setup
-from dnnkit.tuning.archive import narrowed
-from dnnkit.tuning.registry import candidates
-from dnnkit.tuning.setups import LENET
+from dnnkit.tuning import LENET, Race, Recording, Setup, candidates
 from dnnkit_widgets.drawing.frames import Frame
 from dnnkit_widgets.exhibit import Exhibit
 from dnnkit_widgets.racing import charts
-from dnnkit_widgets.racing.charts import Verdict, WinnerMap, text_of
-from dnnkit_widgets.racing.venues import FIELDS, Absent, Heat, Live, Recorded
+from dnnkit_widgets.racing.charts import Winner, WinnerMap, text_of
+from dnnkit_widgets.racing.settings import SLIDERS, RaceSetting
+from dnnkit_widgets.racing.sources import LiveSource, NoRace, RecordedSource
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-_AXES = (*FIELDS, "direction")
+_AXES = (*SLIDERS, "direction")
 _ENOUGH_FOR_A_MAP = 10  # recorded problems
 _LAYERS = {f"LeNet's {name}": setup for name, setup in LENET.items()}
 
@@ -39,13 +37,13 @@ def race(
     device: str = "auto",
     **setup: Any,
 ) -> "RaceView":
-    """Race the convolution algorithms, with sliders on the problem.
+    """Race the convolution algorithms, with sliders that set the problem.
 
     Args:
-        recorded: True for the races that come with dnnkit, a file from `dnnkit record` for those,
-            False to race live on `device`. By default it is live only on a GPU.
+        recorded: True for the races that come with dnnkit, the path of a file from `dnnkit record`,
+            or False to race live on `device`. By default races are live only on a GPU.
         cudnn: False leaves NVIDIA's library out of the ranking.
-        axes: what the map of winners goes across and up, such as ("channels", "kernel").
+        axes: the two axes of the map of winners, such as ("channels", "kernel").
         setup: `batch`, `channels`, `size`, `kernel`, `stride`, `dtype`, `filters` and `padding`.
     """
     check_direction(direction)
@@ -59,8 +57,8 @@ def race(
         recorded = dk.tuning.recorded(None if isinstance(recorded, bool | None) else recorded)
     if workspace_limit is None:
         workspace_limit = dk.workspace_limit() if is_live else recorded.workspace_limit
-    heat = Heat(Setup(**setup), workspace.checked_limit(workspace_limit), direction)
-    return RaceView(Recorded(recorded), device, is_live, heat, list(setup), cudnn, axes)
+    setting = RaceSetting(Setup(**setup), workspace.checked_limit(workspace_limit), direction)
+    return RaceView(RecordedSource(recorded), device, is_live, setting, list(setup), cudnn, axes)
 
 
 def _check_axes(axes: Sequence[str]) -> None:
@@ -69,7 +67,7 @@ def _check_axes(axes: Sequence[str]) -> None:
 
 
 class RaceView(Exhibit):
-    """`result` is the race on show. Nothing is timed until a browser shows the view."""
+    """`result` is the race that is shown. Nothing is timed until a browser shows the view."""
 
     script = Path(__file__).with_name("race.js")
     stylesheet = Path(__file__).with_name("race.css")
@@ -77,191 +75,235 @@ class RaceView(Exhibit):
 
     def __init__(
         self,
-        recorded: Recorded,
+        recorded: RecordedSource,
         device: str,
         is_live: bool,
-        heat: Heat,
+        setting: RaceSetting,
         given: Sequence[str],
         cudnn: bool,
         axes: tuple[str, str] | None,
     ) -> None:
-        self._recorded, self._live = recorded, Live(device, self._on_news)
-        self._venue: Recorded | Live = self._live if is_live else recorded
+        self._recorded, self._live = recorded, LiveSource(device, self._show_result)
+        self._source: RecordedSource | LiveSource = self._live if is_live else recorded
         self._without = () if cudnn else ("cudnn",)
         self._axes, self._axes_are_chosen = axes or ("channels", "kernel"), axes is not None
-        self._filling = False  # the whole map is wanted, and not only this problem
-        self._listing: Frame | None = None
-        self._go_to(heat, given)
+        self._filling = False  # whether every cell of the map is to be raced
+        self._listed: tuple[str, str | None] | None = None  # the algorithm and file that are shown
+        self._candidates = candidates()
+        self._priority: list[str] = []  # the controls that were moved, the most recent first
+        self._go_to(setting, given)
         super().__init__()
 
     @property
     def setup(self) -> Setup:
-        return self._heat.setup
+        return self._setting.setup
 
     @property
     def result(self) -> Race | None:
-        found = self._race(self._heat)
-        return None if isinstance(found, Absent) else found
+        found = self._race(self._setting)
+        return None if isinstance(found, NoRace) else found
 
     def close(self) -> None:
-        self._live.want([])
+        self._live.request([])
         super().close()
 
-    # ---- Commands
-
     def refresh(self) -> None:
-        """After a command: see to it that what is on show gets raced, and nothing else."""
-        heats = [self._heat, *(self._heat.but("direction", each) for each in DIRECTIONS)]
-        if self._filling:
-            mapped = itertools.chain(*self._plane(self._axes))
-            heats += sorted(mapped, key=lambda h: h.setup.problem("forward", "cpu", 0).flops)
-        self._live.want(heats if self._venue is self._live else [])
-        super().refresh()
+        """Show the present state, and race what is shown if the races are live."""
+        with self.lock:
+            settings = [self._setting, *(self._setting.changed("direction", d) for d in DIRECTIONS)]
+            if self._filling:
+                mapped = itertools.chain(*self._grid(self._axes))
+                settings += sorted(mapped, key=lambda s: s.setup.problem("forward", "cpu", 0).flops)
+            self._live.request(settings if self._source is self._live and not self._stopped else [])
+            self._candidates = candidates()
+            super().refresh()
 
-    def _on_news(self) -> None:
+    def after_cell(self) -> None:
+        """A cell may have registered, changed or removed an algorithm."""
+        if candidates() != self._candidates:
+            self.receive("again" if self._stopped else "open", {})
+
+    def _show_result(self) -> None:
         with self.lock:
             super().refresh()
             self.picture_later()
 
     def picture_later(self, wanted: bool = True) -> None:
-        super().picture_later(wanted and not self._live.backlog)  # drawing would upset the clock
+        super().picture_later(wanted and not self._live.backlog)  # Drawing would slow the race.
 
-    def on_set(self, field: str, value: Any) -> None:
-        self._filling &= field in self._axes
-        self._go_to(self._heat.but(field, value), [field])
+    # ---- Commands
+
+    def on_set(self, control: str, value: Any) -> None:
+        self._filling &= control in self._axes
+        self._go_to(self._wanted.changed(control, value), [control])
 
     def on_layer(self, name: str) -> None:
         self._filling = False
-        self._go_to(self._heat._replace(setup=_LAYERS.get(name, Setup())), [])
+        self._go_to(self._setting._replace(setup=_LAYERS.get(name, Setup())), [])
 
-    def on_cell(self, row: int, column: int) -> None:
-        self._go_to(self._plane(self._axes)[row][column], self._axes)
+    def on_cell(self, values: dict[str, Any]) -> None:
+        """Go to a cell of the map. `values` has the value of each of its two axes."""
+        wanted = self._setting
+        for control, value in values.items():
+            wanted = wanted.changed(control, value)
+        self._go_to(wanted, list(values))
 
-    def on_venue(self, live: bool) -> None:
-        self._venue, self._filling = self._live if live else self._recorded, False
-        limit = min(self._heat.workspace_limit, self._venue.stops("workspace_limit")[-1])
-        self._go_to(self._heat.but("workspace_limit", limit), [])
+    def on_live(self, wanted: bool) -> None:
+        self._source, self._filling = self._live if wanted else self._recorded, False
+        limit = min(self._wanted.workspace_limit, self._source.stops("workspace_limit")[-1])
+        self._go_to(self._wanted.changed("workspace_limit", limit), [])
 
     def on_cudnn(self, wanted: bool) -> None:
         self._without = () if wanted else ("cudnn",)
 
-    def on_axis(self, which: int, field: str) -> None:
-        """Choosing the other axis's field makes the two change places."""
-        other = self._axes[which] if field == self._axes[1 - which] else self._axes[1 - which]
-        _check_axes(axes := (other, field) if which else (field, other))
+    def on_axis(self, which: int, control: str) -> None:
+        """If the control is already on the other axis, the two axes are exchanged."""
+        other = self._axes[which] if control == self._axes[1 - which] else self._axes[1 - which]
+        _check_axes(axes := (other, control) if which else (control, other))
         self._axes, self._axes_are_chosen, self._filling = axes, True, False
 
-    def on_fill(self, wanted: bool) -> None:
-        self._filling = wanted
+    def on_fill(self) -> None:
+        self._filling, self._stopped = True, False
+
+    def on_stop(self) -> None:
+        self._filling, self._stopped = False, True
 
     def on_again(self) -> None:
-        self._live.forget(self._heat)
+        self._live.forget(self._setting)
+        self._stopped = False
 
-    def on_source(self, name: str | None, file: str | None = None) -> None:
-        known = {each.name: each for each in (*candidates(), *candidates(self._heat.direction))}
-        self._listing = None if name is None else charts.listing(known[name], file)
+    def on_listing(self, name: str | None, file: str | None = None) -> None:
+        self._listed = None if name is None else (name, file)
 
-    def _go_to(self, wanted: Heat, keeping: Sequence[str]) -> None:
-        self._heat = self._venue.nearest(wanted, keeping)
-        self._notice = ""
-        if self._heat != wanted:
-            moved = [f for f in FIELDS if self._heat.value(f) != wanted.value(f)]
-            changes = ", ".join(f"{field} {self._heat.value(field)}" for field in moved)
-            self._notice = (
-                f"That race was not recorded. This is the nearest: {changes or self.setup}."
-            )
-        if self._venue is self._recorded and not self._axes_are_chosen:
-            self._axes = self._axes_with_most_to_show()
+    def _go_to(self, wanted: RaceSetting, moved: Sequence[str]) -> None:
+        """Show the wanted race, or the nearest recorded one.
 
-    def _axes_with_most_to_show(self) -> tuple[str, str]:
-        if self._recorded_over(self._axes) >= _ENOUGH_FOR_A_MAP:
+        `_wanted` keeps what the user asked for. So when the nearest race needs another value of a
+        second control, that value lasts only as long as it is needed.
+        """
+        self._priority = list(dict.fromkeys([*moved, *self._priority]))
+        self._wanted, self._setting = wanted, self._source.nearest(wanted, self._priority)
+        self._stopped = False
+        if self._source is self._recorded and not self._axes_are_chosen:
+            self._axes = self._axes_with_most_races()
+
+    def _axes_with_most_races(self) -> tuple[str, str]:
+        if self._count_recorded(self._axes) >= _ENOUGH_FOR_A_MAP:
             return self._axes
-        pairs = itertools.combinations(sorted(FIELDS, key=lambda field: field != "channels"), 2)
-        best = max(pairs, key=self._recorded_over)
-        return best if self._recorded_over(best) > 1 else ("direction", "workspace_limit")
+        pairs = itertools.combinations(sorted(SLIDERS, key=lambda name: name != "channels"), 2)
+        best = max(pairs, key=self._count_recorded)
+        return best if self._count_recorded(best) > 1 else ("direction", "workspace_limit")
 
     # ---- What is shown
 
-    def _race(self, heat: Heat) -> Race | Absent:
-        found = self._venue.race(heat)
-        return found if isinstance(found, Absent) else narrowed(found, self._without)
+    def _race(self, setting: RaceSetting) -> Race | NoRace:
+        found = self._source.race(setting)
+        return found if isinstance(found, NoRace) else found.filtered(without=self._without)
 
-    def _stops(self, field: str) -> list[Any]:
-        if field == "direction":
+    def _stops(self, control: str) -> list[Any]:
+        if control == "direction":
             return list(DIRECTIONS)
-        return sorted({*self._venue.stops(field), self._heat.value(field)})
+        return sorted({*self._source.stops(control), self._setting.value(control)})
 
-    def _plane(self, axes: tuple[str, str]) -> list[list[Heat]]:
-        """The races through this one, less the rows and columns in which none was recorded."""
+    def _grid(self, axes: tuple[str, str]) -> list[list[RaceSetting]]:
+        """The settings of a map, without the rows and columns in which no race was recorded."""
         x, y = axes
-        rows = [[self._heat.but(x, a).but(y, b) for a in self._stops(x)] for b in self._stops(y)]
+        rows = [
+            [self._setting.changed(x, a).changed(y, b) for a in self._stops(x)]
+            for b in self._stops(y)
+        ]
         columns = filter(self._has_any, zip(*rows, strict=True))
         return [list(row) for row in zip(*columns, strict=True) if self._has_any(row)]
 
-    def _has_any(self, heats: Sequence[Heat]) -> bool:
+    def _has_any(self, settings: Sequence[RaceSetting]) -> bool:
         races = self._recorded.recording.races
-        return self._venue is self._live or any(heat.setup in races for heat in heats)
+        return self._source is self._live or any(setting.setup in races for setting in settings)
 
-    def _recorded_over(self, axes: tuple[str, str]) -> int:
-        setups = {heat.setup for heat in itertools.chain(*self._plane(axes))}
+    def _count_recorded(self, axes: tuple[str, str]) -> int:
+        setups = {setting.setup for setting in itertools.chain(*self._grid(axes))}
         return len(setups & self._recorded.recording.races.keys())
 
     def _map(self) -> WinnerMap:
-        (x, y), plane = self._axes, self._plane(self._axes)
-        columns = [text_of(x, heat.value(x)) for heat in plane[0]]
-        rows = [text_of(y, row[0].value(y)) for row in plane]
-        cells = [[Verdict.of(self._race(heat)) for heat in row] for row in plane]
-        here = next((r, row.index(self._heat)) for r, row in enumerate(plane) if self._heat in row)
-        return WinnerMap("Winners", x, y, columns, rows, cells, here)
+        (x, y), grid, shown = self._axes, self._grid(self._axes), self._setting
+        columns, rows = [each.value(x) for each in grid[0]], [row[0].value(y) for row in grid]
+        cells = [[Winner.of(self._race(setting)) for setting in row] for row in grid]
+        here = rows.index(shown.value(y)), columns.index(shown.value(x))
+        texts = [text_of(x, value) for value in columns], [text_of(y, value) for value in rows]
+        return WinnerMap("Winners", x, y, *texts, cells, here, columns, rows)
+
+    def _notice(self) -> str:
+        shown, wanted = self._setting, self._wanted
+        if shown == wanted:
+            return ""
+        changes = ", ".join(
+            f"{name.replace('dtype', 'format')} {shown.value(name)} (not {wanted.value(name)})"
+            for name in SLIDERS
+            if shown.value(name) != wanted.value(name)
+        )
+        return f"That race was not recorded. This is the nearest: {changes or self.setup}."
+
+    def _not_in_race(self) -> Iterator[tuple[str, str]]:
+        """The name of each of the user's algorithms that is not in this race, and the reason."""
+        here = {algorithm.name for algorithm in candidates(self._setting.direction)}
+        for name in dict.fromkeys(each.name for each in candidates() if each not in BUILT_IN):
+            if name not in here:
+                yield name, f"is not registered for {self._setting.direction}"
+            elif self._source is self._recorded:
+                yield name, "is not in this recording. Press Live to race it on this machine."
+
+    def _listing(self) -> Frame | None:
+        """The present source of the chosen algorithm, or None if it has been removed."""
+        name, file = self._listed or (None, None)
+        known = {each.name: each for each in (*candidates(), *candidates(self._setting.direction))}
+        return charts.listing(known[name], file) if name in known else None
 
     def frame(self) -> Frame:
-        heat, venue, found = self._heat, self._venue, self._race(self._heat)
-        is_live = venue is self._live
-        problem = heat.setup.problem(heat.direction, "cpu", 0)
+        setting, source, found = self._setting, self._source, self._race(self._setting)
+        is_live = source is self._live
         frame = {
             "live": is_live,
-            "venue": {"label": venue.label, "detail": venue.detail},
+            "source": {"label": source.label, "detail": source.detail},
             "cudnn": not self._without,
             "has_cudnn": not is_live or self._live.device == "cuda",
             "layers": list(_LAYERS),
-            "layer": next((name for name, each in _LAYERS.items() if each == heat.setup), ""),
-            "controls": {
-                field: {
-                    "stops": (stops := self._stops(field)),
-                    "texts": [text_of(field, stop) for stop in stops],
-                    "at": stops.index(heat.value(field)),
-                }
-                for field in FIELDS
+            "layer": next((name for name, each in _LAYERS.items() if each == setting.setup), ""),
+            "sliders": {
+                name: {"value": setting.value(name), "stops": self._stops(name)} for name in SLIDERS
             },
-            "problem": str(heat.setup),
-            "flops": problem.flops,
-            "notice": self._notice,
-            "direction": heat.direction,
-            "verdicts": {d: Verdict.of(self._race(heat.but("direction", d))) for d in DIRECTIONS},
+            "limits": {n: text_of("workspace_limit", n) for n in self._stops("workspace_limit")},
+            "problem": str(setting.setup),
+            "flops": setting.setup.problem(setting.direction, "cpu", 0).flops,
+            "notice": self._notice(),
+            "direction": setting.direction,
+            "winners": {
+                d: Winner.of(self._race(setting.changed("direction", d))) for d in DIRECTIONS
+            },
             "backlog": self._live.backlog,
-            "filling": self._filling and self._live.backlog > 0,
             "map": self._map(),
-            "source": self._listing,
+            "listing": self._listing(),
         }
-        if isinstance(found, Absent):
-            return frame | {"absent": found.reason}
-        if found.ranked and (ceilings := venue.ceilings(heat.setup.dtype)):
+        if isinstance(found, NoRace):
+            is_stopped = self._stopped and not found.brief
+            reason = "Stopped. Press Race again to start." if is_stopped else found.reason
+            return frame | {"no_race": reason}
+        if found.ranked and (ceilings := source.ceilings(setting.setup.dtype)):
             frame["roofline"] = charts.roofline_chart(found, ceilings)
-        return frame | charts.ranking(found) | {"problem": f"{heat.setup} {found.problem.layout}"}
+        ranking = charts.ranking(found, dict(self._not_in_race()))
+        return frame | ranking | {"problem": f"{setting.setup} {found.problem.layout}"}
 
     def still_frame(self) -> Frame:
-        """The race on show; or until a live one has been run, the nearest recorded one."""
-        before = self._venue, self._heat, self._axes, self._notice
+        """The race that is shown. Until a live race has run, the nearest recorded one."""
+        before = self._source, self._setting, self._axes, self._stopped
         try:
             if self.result is None:
-                self._venue = self._recorded
-                self._go_to(self._heat, [])
+                self._source = self._recorded
+                self._go_to(self._wanted, [])
             return self.frame()
         finally:
-            self._venue, self._heat, self._axes, self._notice = before
+            self._source, self._setting, self._axes, self._stopped = before
 
     def draw(self, frame: Frame) -> "Figure":
         from dnnkit_widgets.racing.stills import sheet
 
-        title = f"{frame['venue']['label']}: {frame['direction']} of {frame['problem']}"
+        title = f"{frame['source']['label']}: {frame['direction']} of {frame['problem']}"
         return sheet(frame, f"{title}\n{frame['notice']}".strip())

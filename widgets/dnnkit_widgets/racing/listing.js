@@ -1,13 +1,13 @@
-// An algorithm's source. Shows a `listing` of charts.py.
+// The source code of an algorithm. Shows a `listing` of charts.py.
 
 import { card } from "../drawing/card.js";
 import { element } from "../drawing/dom.js";
 import { button, menu } from "../drawing/inputs.js";
 
-export function sourceCard(showSource) {
+export function listingCard(showListing) {
   let shown = {};
   const code = element("pre.dk-source", { tabindex: 0 });
-  const files = menu("File", (file) => showSource(shown.name, file));
+  const files = menu("File", (file) => showListing(shown.name, file));
   const update = (listing) => {
     files.update(listing.files, listing.file);
     if (JSON.stringify(listing) === JSON.stringify(shown)) return;
@@ -18,6 +18,6 @@ export function sourceCard(showSource) {
   };
   return card(
     { element: code, update },
-    { tools: [files, button("Close", () => showSource(null))] },
+    { tools: [files, button("Close", () => showListing(null))] },
   );
 }
