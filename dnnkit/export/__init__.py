@@ -1,4 +1,4 @@
-"""Models in forms that other programs read."""
+"""Save models in formats that other programs can read."""
 
 from dnnkit.export.onnx_file import export_onnx
 

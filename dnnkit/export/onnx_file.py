@@ -1,4 +1,4 @@
-"""A model as an ONNX file, which Netron draws and ONNX Runtime runs."""
+"""Save a model as an ONNX file, which Netron can draw and ONNX Runtime can run."""
 
 from typing import Any
 
@@ -15,7 +15,7 @@ OPSET = 18
 
 
 def export_onnx(model: nn.Layer, path: File, *input_shapes: Shape) -> None:
-    """Write what the model computes in inference, in float32, whatever its mode and format.
+    """Save the model as ONNX. The file always computes inference, in float32.
 
     Give one shape for each input, batch included. The file accepts any batch size. Its inputs are
     named "input", "input_1" and so on, and its result "output".

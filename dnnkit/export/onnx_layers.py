@@ -1,4 +1,4 @@
-"""Each layer in ONNX's operators: its namesake where that means the same, and otherwise a few."""
+"""Translate each layer to ONNX: to one operator if it has an exact match, otherwise to several."""
 
 import functools
 import math
@@ -31,7 +31,7 @@ class Operator:
 
 
 class Writer:
-    """Collects operators and constants, named after the layer being written: its `place`."""
+    """Collects operators and constants. Their names begin with `place`, the layer's name."""
 
     def __init__(self) -> None:
         self.place = ""
@@ -51,7 +51,7 @@ class Writer:
         return name
 
     def state(self, layer: nn.Layer, *names: str) -> list[str]:
-        """Those of a layer's parameters and buffers that it has."""
+        """Add the named parameters and buffers as constants, except those that the layer lacks."""
         held = layer._held(nn.Buffer)
         return [self.constant(name, held[name].data) for name in names if name in held]
 
@@ -115,7 +115,7 @@ def _conv_transpose(layer: ConvTranspose, op: Writer, shape: Shape, x: str) -> s
         operands = op.state(layer, "weight", "bias")
         return op("ConvTranspose", x, *operands, output_padding=layer.output_padding, **attributes)
 
-    # ONNX Runtime has no room for so much output padding: extend and crop in steps of their own.
+    # ONNX Runtime does not allow this much output padding, so pad and crop in separate operators.
     pads = attributes.pop("pads")
     y = op("ConvTranspose", x, *op.state(layer, "weight"), **attributes)
     y = _pad(op, y, [*[0] * layer.ndim, *layer.output_padding], 0.0)
@@ -127,11 +127,11 @@ def _conv_transpose(layer: ConvTranspose, op: Writer, shape: Shape, x: str) -> s
 
 @translate.register
 def _max_pool(layer: MaxPool, op: Writer, shape: Shape, x: str) -> str:
-    """`ceil_mode` becomes padding, since programs that read ONNX disagree about its last window."""
+    """`ceil_mode` becomes padding, because ONNX runtimes treat its last window differently."""
     attributes = _sliding(layer._window_for(shape))
     kernel_twice = layer.kernel_size * 2
     if any(pad >= size for pad, size in zip(attributes["pads"], kernel_twice, strict=True)):
-        x = _pad(op, x, attributes.pop("pads"), -math.inf)  # more than MaxPool itself may have
+        x = _pad(op, x, attributes.pop("pads"), -math.inf)  # MaxPool does not allow this much
     return op("MaxPool", x, **attributes)
 
 
@@ -141,7 +141,7 @@ def _average_pool(layer: AvgPool, op: Writer, shape: Shape, x: str) -> str:
     y = op("AveragePool", x, **_sliding(window, dilations=None, count_include_pad=int(counted)))
     if window == layer.window or not counted:
         return y
-    # What `ceil_mode` added has just been counted as padding, and should not have been.
+    # AveragePool has also counted the padding that `ceil_mode` added, so correct the divisor.
     counts = average.counts(window, shape[2:], layer.window.padding, np.float32(0))
     return op("Mul", y, op.constant("correction", math.prod(window.kernel) / counts))
 
@@ -184,7 +184,7 @@ def _resize(layer: Resize, op: Writer, shape: Shape, x: str) -> str:
         places = "align_corners" if layer.align_corners else "half_pixel"
         return op("Resize", *operands, mode="linear", coordinate_transformation_mode=places)
 
-    # At uneven ratios, programs round differently. The layer's own matrices leave no doubt.
+    # If the ratio is not whole, runtimes round differently, so multiply by the layer's matrices.
     next_axis_last = [0, 1, *range(3, len(shape)), 2]
     for matrix in layer._matrices(shape, FLOAT32, "cpu"):
         x = op("MatMul", op("Transpose", x, perm=next_axis_last), op.constant("matrix", matrix.T))
@@ -203,6 +203,6 @@ def _sliding(window: Window, **others: Any) -> dict[str, Any]:
 
 
 def _pad(op: Writer, x: str, pads: Any, value: float) -> str:
-    """`pads` has the amount before each spatial axis, and then that after each."""
+    """`pads` lists the amount before each spatial axis, and then the amount after each."""
     axes = op.constant("axes", range(2, 2 + len(pads) // 2), np.int64)
     return op("Pad", x, op.constant("pads", pads, np.int64), op.constant("filling", value), axes)

@@ -1,4 +1,4 @@
-"""The networks of a course. Each function returns a new model with fresh weights."""
+"""The networks used in the lessons. Each function returns a new model with random weights."""
 
 from dnnkit.models.cifar import cifar_net, resnet9
 from dnnkit.models.digits import autoencoder, lenet, mlp

@@ -4,7 +4,7 @@ from dnnkit import nn
 
 
 def _block(in_channels: int, out_channels: int, pool: bool = False) -> nn.Sequential:
-    """The convolution needs no bias: batch norm would subtract it again."""
+    """Convolution, batch norm and ReLU. There is no bias, because batch norm would subtract it."""
     return nn.Sequential(
         conv=nn.Conv2d(in_channels, out_channels, 3, padding=1, bias=False),
         norm=nn.BatchNorm2d(out_channels),
@@ -14,7 +14,7 @@ def _block(in_channels: int, out_channels: int, pool: bool = False) -> nn.Sequen
 
 
 def cifar_net(num_classes: int = 10) -> nn.Sequential:
-    """Three narrow blocks: small enough to learn visibly within a minute on a laptop."""
+    """Three narrow blocks. On a laptop, its accuracy rises within the first minute of training."""
     return nn.Sequential(
         block1=_block(3, 16, pool=True),
         block2=_block(16, 32, pool=True),

@@ -32,7 +32,7 @@ def mlp(
     activation: Callable[[], nn.Layer] = nn.ReLU,
     linear: Callable[[int, int], nn.Layer] = nn.Linear,
 ) -> nn.Sequential:
-    """A multilayer perceptron: it flattens the image, and so knows nothing of neighbours."""
+    """A multilayer perceptron. It flattens the image, so it ignores which pixels are adjacent."""
     layers: dict[str, nn.Layer] = {"flatten": nn.Flatten()}
     for depth, widths in enumerate(itertools.pairwise((in_features, *hidden, num_classes)), 1):
         layers[f"fc{depth}"] = linear(*widths)
@@ -42,7 +42,7 @@ def mlp(
 
 
 def autoencoder(code_size: int = 32) -> nn.Sequential:
-    """Squeeze an image into `code_size` numbers and draw it again, with pixels from 0 to 1."""
+    """Encode an image as `code_size` numbers, and decode them to pixels from 0 to 1."""
     encoder = nn.Sequential(
         nn.Conv2d(1, 16, 3, stride=2, padding=1),  # 14×14
         nn.ReLU(),

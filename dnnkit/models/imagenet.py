@@ -34,7 +34,7 @@ def _conv(in_channels: int, out_channels: int, size: int, stride: int = 1) -> nn
 
 
 def _residual_block(channels: int, convs: Sequence[tuple[int, int, int]]) -> nn.Graph:
-    """relu(x + the convolutions), each given as (output channels, kernel size, stride)."""
+    """relu(x + convolutions(x)). Each of `convs` is (output channels, kernel size, stride)."""
     block = nn.Graph()
     y = skip = block.input()
     width, shrink = channels, 1
@@ -52,7 +52,7 @@ def _residual_block(channels: int, convs: Sequence[tuple[int, int, int]]) -> nn.
 
 
 def _resnet(depths: Sequence[int], bottleneck: bool, num_classes: int) -> nn.Sequential:
-    """Four stages, each half as large and twice as wide as the last (He et al., 2016)."""
+    """Four stages (He et al., 2016). Each later one halves the size and doubles the channels."""
     layers: dict[str, nn.Layer] = {
         "conv1": _conv(3, 64, 7, stride=2),
         "bn1": nn.BatchNorm2d(64),
@@ -64,7 +64,7 @@ def _resnet(depths: Sequence[int], bottleneck: bool, num_classes: int) -> nn.Seq
         width, blocks = 64 * 2**stage, []
         for position in range(depth):
             stride = 2 if stage > 0 and position == 0 else 1
-            if bottleneck:  # narrow the channels, convolve, and widen them again
+            if bottleneck:  # reduce the channels, convolve, and increase them again
                 convs = [(width, 1, 1), (width, 3, stride), (4 * width, 1, 1)]
             else:
                 convs = [(width, 3, stride), (width, 3, 1)]
