@@ -142,7 +142,7 @@ def _read_cells(
         if len(cells) != width:
             raise ValueError(
                 f"{path}, row {number} has {len(cells):,} cells, but the table has {width:,} "
-                f"columns. {_DELETE}"
+                f"columns. Fill in any missing cells. {_DELETE}"
             )
         row = np.fromiter(map(_number, cells), np.float32, width)[skip:]
         if (not_numbers := np.isnan(row[1:-1])).any():
@@ -159,8 +159,8 @@ def _read_cells(
 
 def _bad_pixel(place: str, cell: str) -> ValueError:
     return ValueError(
-        f"{place}: the pixel {cell[:40]!r} is not a finite number. A row holds a label, first or "
-        f"last, and otherwise only pixels. {_DELETE}"
+        f"{place}: the pixel {cell[:40]!r} is not a finite number. Correct it, or delete its "
+        f"column if that holds neither pixels nor labels. {_DELETE}"
     )
 
 
