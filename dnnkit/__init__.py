@@ -10,7 +10,7 @@ from dnnkit.simulator import Kernel, KernelFault
 from dnnkit.training import Trainer
 from dnnkit.training.checkpoints.weights import load_weights, save_weights
 from dnnkit.training.recipes import RECIPES as recipes
-from dnnkit.training.sweep import sweep
+from dnnkit.training.sweeps.search import sweep
 from dnnkit.tuning import algorithm, algorithms, find, remove_algorithm
 from dnnkit.version import __version__
 

@@ -1,17 +1,19 @@
 """Sweeps: the same results wherever they run, and failures that cost one run at most."""
 
 import base64
+import contextlib
 import functools
 import io
 import os
 import re
-import signal
 import subprocess
 import sys
+import time
 from concurrent.futures import Executor, Future, ProcessPoolExecutor, ThreadPoolExecutor
 from multiprocessing import get_context
 
 import numpy as np
+import psutil
 import pytest
 from PIL import Image
 
@@ -41,7 +43,7 @@ def fatal(marker=None):
         if epoch >= 1 and not (marker and marker.exists()):
             if marker:
                 marker.touch()
-            os.kill(os.getpid(), signal.SIGKILL)
+            psutil.Process().kill()
         return 1.0
 
     return schedule
@@ -108,6 +110,41 @@ def test_errors_and_divergence_are_reported_beside_the_finished_runs():
     assert test.lines[0].get_xydata()[-1].tolist() == [8, good.accuracy]
 
 
+@pytest.mark.parametrize("lr", [1e4, 1e30])
+def test_a_run_that_diverges_in_its_last_step_is_never_the_best(lr):
+    with pytest.warns(UserWarning, match="1 of 2 runs did not finish: diverged"):
+        result = here({"lr": [lr, 0]}, epochs=None, steps=1)
+    assert result.best.settings == {"lr": 0}
+    assert (len(result.trials[0].history), result.trials[0].weights) == (1, None)
+
+
+def test_workers_end_when_their_parent_is_killed(tmp_path):
+    (tmp_path / "script.py").write_text(
+        "import dnnkit as dk\n"
+        "def model():\n"
+        "    print('started', flush=True)\n"
+        "    return dk.models.mlp(hidden=[4])\n"
+        "grid = {'steps': [10**8] * 2, 'device': ['cpu']}\n"
+        "dk.sweep(model, dk.datasets.mnist_sample, grid, workers=2, progress=False)\n"
+    )
+    with psutil.Popen([sys.executable, tmp_path / "script.py"], stdout=subprocess.PIPE) as parent:
+        started = [parent.stdout.readline(), parent.stdout.readline()]
+        children = parent.children(recursive=True)
+        parent.kill()
+
+    def is_running(process):
+        with contextlib.suppress(psutil.NoSuchProcess):
+            return process.status() != psutil.STATUS_ZOMBIE
+
+    deadline = time.monotonic() + 20
+    while (left := list(filter(is_running, children))) and time.monotonic() < deadline:
+        time.sleep(0.1)
+    for process in left:
+        process.kill()
+    assert b"".join(started).count(b"started") == 2 and len(children) >= 2
+    assert not left
+
+
 def test_an_interrupt_keeps_the_finished_runs(monkeypatch):
     class FirstOnly(Executor):
         def submit(self, function, *job):
@@ -117,11 +154,12 @@ def test_an_interrupt_keeps_the_finished_runs(monkeypatch):
             return futures[-1]
 
     def wait(running, **options):
+        assert options["timeout"] < 1  # or Windows would not deliver the interrupt
         if futures[0] not in running:
             raise KeyboardInterrupt
         return real_wait(running, **options)
 
-    module = sys.modules["dnnkit.training.sweep"]
+    module = sys.modules["dnnkit.training.sweeps.search"]
     futures, real_wait = [], module.wait
     monkeypatch.setattr(module, "wait", wait)
     with pytest.warns(UserWarning, match="interrupted"):
@@ -130,13 +168,15 @@ def test_an_interrupt_keeps_the_finished_runs(monkeypatch):
     assert futures[1].cancelled()
 
 
-def test_a_given_model_is_copied_and_names_stay_text():
+def test_a_given_model_is_copied_and_names_stay_text(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
     model = nn.Sequential(nn.Flatten(), nn.Linear(784, 10))
     before = model.state_dict()
     odd = dk.datasets.from_arrays(FEW.train.images, FEW.train.labels, name=r"<b>$\oops$")
     result = here({"model": [model, SMALL], "data": [odd]})
     np.testing.assert_equal(model.state_dict(), before)
     assert result.trials[0].weights.keys() == before.keys()
+    assert not list(tmp_path.iterdir())
     assert "&lt;b&gt;$" in result._repr_html_()
 
 

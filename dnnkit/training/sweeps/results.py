@@ -1,4 +1,4 @@
-"""What a sweep found: a trial for each run, shown as a table and as overlaid curves."""
+"""The results of a sweep: one trial for each run, shown as a table and as a plot."""
 
 import base64
 import io
@@ -41,13 +41,13 @@ class Sweep(ShownAsTable):
 
     @property
     def best(self) -> Trial:
-        """The finished trial of the highest accuracy; without classes, of the lowest loss."""
+        """The finished trial with the highest accuracy, and then with the lowest loss."""
         if not (finished := [trial for trial in self if not trial.error]):
             raise ValueError(f"no run finished: {self.trials[0].error}")
         return min(finished, key=lambda trial: (-np.nan_to_num(trial.accuracy), trial.loss))
 
     def plot(self) -> "Figure":
-        """Every run's training loss, beside its test results."""
+        """Return a figure with the training loss and the test results of every run."""
         from matplotlib import ticker
         from matplotlib.figure import Figure
 
@@ -65,7 +65,7 @@ class Sweep(ShownAsTable):
 
         training.set(title="Training loss", yscale="log")
         if starts := [trial.history.loss[0] for trial in self if len(trial.history)]:
-            # A run that explodes must not flatten the others.
+            # Limit the axis, so that a run that diverges does not make the others look flat.
             lowest, ceiling = training.dataLim.ymin, 4 * max(starts)
             if 0 < lowest < ceiling < training.dataLim.ymax:
                 training.set_ylim(0.8 * lowest, ceiling)
@@ -107,14 +107,14 @@ class Sweep(ShownAsTable):
 
 def _name(value: object) -> str:
     if isinstance(value, nn.Layer):
-        return value._title()
+        return type(value).__name__
     if isinstance(value, float):
         return f"{value:.4g}"
     return getattr(value, "__name__", None) or getattr(value, "name", None) or str(value)
 
 
 def _smoothed(losses: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Steps and losses, averaged in at most fifty stretches."""
+    """Return steps and losses, averaged over at most 50 intervals."""
     starts = np.arange(0, len(losses), max(1, math.ceil(len(losses) / 50)))
     lengths = np.diff(starts, append=len(losses))
     return starts + (lengths + 1) / 2, np.add.reduceat(losses, starts) / lengths

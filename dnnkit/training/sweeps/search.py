@@ -1,8 +1,7 @@
-"""Many runs at once: every combination of some settings, on local processes or on a cluster."""
+"""Train with every combination of some settings, in local processes or on a cluster."""
 
 import inspect
 import itertools
-import os
 import pickle
 import sys
 import time
@@ -17,20 +16,21 @@ from concurrent.futures import (
     Future,
     wait,
 )
+from contextlib import closing, suppress
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
 from tqdm import tqdm
 
 from dnnkit import backend, nn
-from dnnkit._util.checks import whole
 from dnnkit.backend import devices, random
 from dnnkit.datasets import Dataset
-from dnnkit.training.sweep_results import Sweep, Trial
+from dnnkit.training.sweeps.processes import LocalProcesses
+from dnnkit.training.sweeps.results import Sweep, Trial
 from dnnkit.training.trainer import Trainer
 
 _NAMES = {*inspect.signature(Trainer).parameters, "lr", "epochs", "steps"}
-_THREAD_LIMITS = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS")
 
 
 def sweep(
@@ -52,14 +52,14 @@ def sweep(
     {'lr': 0.1}
 
     Args:
-        model: a function that makes one, which is called after `dk.seed(seed)`; or a model, of
-            which each run trains a copy.
-        data: a data set, which is sent to the workers; or a function with which they load it.
+        model: a function that makes one, which is called after `dk.seed(seed)`; or a model,
+            which is copied for each run.
+        data: a data set, which is sent to the workers; or a function that loads one.
         grid: values to try for any of `Trainer`'s arguments, and for `lr`, `epochs` and `steps`.
         executor: where to run, such as a Dask client's `get_executor()`. By default each run has
-            a local process of its own.
-        workers: how many local processes run at once; by default one a core, and one on a GPU.
-        settings: under the same names as the grid's, for all runs. `deterministic` is on.
+            its own local process.
+        workers: how many local processes run at once; by default one per core, or one on a GPU.
+        settings: the same names as in the grid, fixed for all runs. `deterministic` is on.
     """
     import cloudpickle  # unlike pickle, it can send what a notebook has defined
 
@@ -70,19 +70,14 @@ def sweep(
         raise ValueError("workers counts local processes; an executor has its own")
     if executor is None:
         wanted = [(settings | point).get("device", "auto") for point in points]
-        executor = _LocalProcesses(workers, "cuda" in map(devices.resolve, wanted))
+        executor = LocalProcesses(workers, "cuda" in map(devices.resolve, wanted))
 
     trials = [Trial(point, error="interrupted") for point in points]
     bar = tqdm(desc="sweep", total=len(jobs), unit="run", file=sys.stdout, disable=not progress)
-    outcomes = _outcomes(executor, jobs)
-    try:
+    with bar, suppress(KeyboardInterrupt), closing(_outcomes(executor, jobs)) as outcomes:
         for index, trial in outcomes:
             trials[index] = replace(trial, settings=points[index])
             bar.update()
-    except KeyboardInterrupt:
-        outcomes.close()
-    finally:
-        bar.close()
     if errors := [trial.error for trial in trials if trial.error]:
         warnings.warn(
             f"{len(errors)} of {len(trials)} runs did not finish: {errors[0]}", stacklevel=2
@@ -106,8 +101,8 @@ def _points(grid: Mapping[str, Iterable[Any]], settings: dict[str, Any]) -> list
 def _outcomes(
     executor: Executor, jobs: list[tuple[bytes, bytes]]
 ) -> Generator[tuple[int, Trial], None, None]:
-    """Each job's index and trial, as it ends. One whose worker was killed is tried once more."""
-    at_once = executor.workers if isinstance(executor, _LocalProcesses) else len(jobs)
+    """Yield each job's index and trial when it ends. If its worker is killed, it is run again."""
+    at_once = executor.workers if isinstance(executor, LocalProcesses) else len(jobs)
     waiting, retried = deque(range(len(jobs))), set()
     running: dict[Future[Trial], int] = {}
     try:
@@ -115,7 +110,8 @@ def _outcomes(
             while waiting and len(running) < at_once:
                 index = waiting.popleft()
                 running[_submit(executor, jobs[index])] = index
-            for future in wait(running, return_when=FIRST_COMPLETED).done:
+            # Windows cannot interrupt a wait that has no timeout.
+            for future in wait(running, timeout=0.1, return_when=FIRST_COMPLETED).done:
                 index = running.pop(future)
                 error = (
                     CancelledError("by the executor") if future.cancelled() else future.exception()
@@ -128,14 +124,16 @@ def _outcomes(
     finally:
         for future in running:
             future.cancel()
-        if isinstance(executor, _LocalProcesses):
+        if isinstance(executor, LocalProcesses):
             executor.shutdown()
 
 
 def _submit(executor: Executor, job: tuple[bytes, bytes]) -> Future[Trial]:
     try:
         return executor.submit(_train, *job)
-    except BrokenExecutor as error:  # a standard process pool takes no more work after a death
+    except (
+        BrokenExecutor
+    ) as error:  # a standard process pool accepts no job after a worker is killed
         failed: Future[Trial] = Future()
         failed.set_exception(error)
         return failed
@@ -143,12 +141,12 @@ def _submit(executor: Executor, job: tuple[bytes, bytes]) -> Future[Trial]:
 
 def _describe(error: BaseException) -> str:
     if isinstance(error, BrokenExecutor):
-        return "its worker was killed, perhaps for want of memory"
+        return "its worker was killed, perhaps because memory ran out"
     return f"{type(error).__name__}: {error}"
 
 
 def _train(shared: bytes, point: bytes) -> Trial:
-    """One run, in a worker."""
+    """Train and evaluate one model. This runs in a worker."""
     settings = pickle.loads(shared) | pickle.loads(point)
     model, data, lr = settings.pop("model"), settings.pop("data"), settings.pop("lr", None)
     epochs, steps = settings.pop("epochs", None), settings.pop("steps", None)
@@ -163,38 +161,14 @@ def _train(shared: bytes, point: bytes) -> Trial:
     try:
         trainer.fit(epochs, steps=steps, evaluate=True, progress=False)
         result = trainer.evaluate()
-    except FloatingPointError:  # how it got there is worth seeing
+    except FloatingPointError:  # the history shows how the run diverged
         return Trial({}, trainer.history.copy(), error=f"diverged at step {trainer.step + 1:,}")
     finally:
         trainer.release()
-    seconds = time.perf_counter() - began
-    return Trial(
-        {}, trainer.history.copy(), result.loss, result.accuracy, seconds, model.state_dict()
-    )
+    seconds, history, weights = time.perf_counter() - began, trainer.history, model.state_dict()
 
-
-class _LocalProcesses(Executor):
-    """A new process for each run, so that one's death harms no other and its memory comes back."""
-
-    def __init__(self, workers: int | None, on_gpu: bool) -> None:
-        import loky  # unlike multiprocessing, it does not run the user's script again
-
-        # On a shared server, the processes divide the student's allowance of threads.
-        limits = [os.environ.get(name, "") for name in _THREAD_LIMITS]
-        threads = min([loky.cpu_count(), *(int(n) for n in limits if n.isdigit() and int(n))])
-        self.workers = (1 if on_gpu else threads) if workers is None else whole("workers", workers)
-        share = dict.fromkeys(_THREAD_LIMITS, str(max(1, threads // self.workers)))
-        self.new_pool = lambda: loky.ProcessPoolExecutor(1, env=share)
-        self.pools: dict[Future[Any], Any] = {}
-
-    def submit(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Future[Any]:
-        for finished in [future for future in self.pools if future.done()]:
-            self.pools.pop(finished).shutdown()
-        pool = self.new_pool()
-        future = pool.submit(function, *args, **kwargs)
-        self.pools[future] = pool
-        return future
-
-    def shutdown(self, wait: bool = True, *, cancel_futures: bool = False) -> None:
-        for future, pool in self.pools.items():
-            pool.shutdown(wait, kill_workers=future.cancelled() or not future.done())
+    # The last step may diverge with no error, and a loss may become huge but stay finite.
+    limit = 100 * max(abs(history.loss[0]), 1) if len(history) else np.inf
+    if not (-np.inf < result.loss < limit and all(np.isfinite(w).all() for w in weights.values())):
+        return Trial({}, history.copy(), error=f"diverged: its test loss is {result.loss:.3g}")
+    return Trial({}, history.copy(), result.loss, result.accuracy, seconds, weights)

@@ -1,0 +1,1 @@
+"""Grid search: many training runs with different settings. Read search.py first."""
