@@ -3,6 +3,19 @@
 from lab_driver import expect, to_number
 
 IMPORTS = "import numpy as np, dnnkit as dk, dnnkit_widgets as dw\nfrom dnnkit import nn\n"
+SMALL = """nn.Sequential(
+    {"<i>conv</i>": nn.Conv2d(1, 4, 3, stride=2)}, norm=nn.BatchNorm2d(4), relu=nn.ReLU(),
+    res=nn.Residual(nn.Conv2d(4, 4, 3, padding=1)), relu2=nn.ReLU(), pool=nn.MaxPool2d(2),
+    flatten=nn.Flatten(), fc=nn.Linear(144, 10))"""
+
+
+def start(notebook, live, model=SMALL, options="batch_size=64, deterministic=True"):
+    """Make `trainer` in one cell and `run` in the next, and return its `Dashboard`."""
+    notebook.run(
+        f"{IMPORTS}dk.seed(0); data = dk.datasets.mnist_sample()\n"
+        f"trainer = dk.Trainer({model}, data, {options})"
+    )
+    return Dashboard(notebook.run(f"run = dw.live(trainer, {live})"))
 
 
 class Dashboard:
@@ -38,10 +51,21 @@ class Dashboard:
     def step(self):
         return int(to_number(self.reading("step").inner_text()))
 
+    def slider(self, label):
+        return self.cell.get_by_role("slider", name=label, exact=True)
+
+    @property
+    def rate_box(self):
+        return self.cell.get_by_role("textbox", name="learning rate as a number")
+
     def set_rate(self, rate):
-        readout = self.cell.locator(".dk-controls .widget-readout").first
-        readout.fill(str(rate))
-        readout.press("Enter")
+        self.rate_box.fill(str(rate))
+        self.rate_box.press("Enter")
+
+    def expect_answered(self):
+        """Wait until no input waits for Python, and none has given up waiting."""
+        expect(self.cell.locator("[aria-busy=true]")).to_have_count(0)
+        expect(self.cell.locator(".dk-no-answer")).to_be_hidden()
 
     def draw(self, *points):
         """One stroke on the pad, through points between 0 and 1."""
@@ -59,6 +83,7 @@ class Dashboard:
         """Rewind to the kept state at this position of the slider, and fork there."""
         self.card("kept").locator("input").fill(str(position))
         self.expect_state("paused")
+        self.expect_answered()
         self.card("fork").get_by_label("change", exact=True).select_option(setting)
         if value:
             self.card("fork").get_by_label("to", exact=True).select_option(value)

@@ -106,7 +106,7 @@ class Lab:
 
     def __init__(self, page, address, folder):
         self.page, self.address, self.folder = page, address, folder
-        self.name = None
+        self.name, self.kernel = None, "python3"
         self.errors = []
         page.set_default_timeout(1000 * PATIENCE)
         self._load()
@@ -123,7 +123,7 @@ class Lab:
 
     def _show(self):
         """Show the notebook, on the kernel that it has or on a new one."""
-        self.command("docmanager:open", path=self.name, kernel={"name": "python3"})
+        self.command("docmanager:open", path=self.name, kernel={"name": self.kernel})
         self.page.wait_for_function(f"{KERNEL}?.connectionStatus === 'connected'")
         expect(self.page.locator(".jp-Notebook")).to_have_count(1)
 
@@ -138,9 +138,10 @@ class Lab:
         script = "([name, args]) => window.jupyterapp.commands.execute(name, args).then(() => null)"
         self.page.evaluate(script, [name, arguments])
 
-    def open(self, path=None):
+    def open(self, path=None, kernel="python3"):
         """Open a copy of a notebook, or an empty one, on a new kernel. The last one is closed."""
         self._close()
+        self.kernel = kernel
         self.name = f"{secrets.token_hex(3)}-{Path(path).name if path else 'scratch.ipynb'}"
         notebook = nbformat.read(path, 4) if path else nbformat.v4.new_notebook()
         for cell in notebook.cells:
@@ -173,6 +174,18 @@ class Lab:
     def start_cell(self, index):
         self.page.evaluate(f"index => {{ {PANEL}.content.activeCellIndex = index; }}", index)
         self.page.evaluate("() => { window.jupyterapp.commands.execute('notebook:run-cell'); }")
+        return self.cell(index)
+
+    def run_all(self):
+        """Start all cells, without waiting for them."""
+        script = "() => { window.jupyterapp.commands.execute('notebook:run-all-cells'); }"
+        self.page.evaluate(script)
+
+    def set_source(self, index, code):
+        cell = f"{PANEL}.content.widgets[{index}].model.sharedModel"
+        self.page.evaluate(f"code => {cell}.setSource(code)", code)
+
+    def cell(self, index):
         return self.page.locator(".jp-Notebook .jp-Cell").nth(index)
 
     def finish(self, cell):
@@ -190,13 +203,16 @@ class Lab:
         return cell
 
     @contextmanager
-    def busy(self, awaiting=False):
-        """Keep a cell running during the block: an ordinary cell, or one that awaits."""
+    def busy(self, awaiting=False, then=""):
+        """Keep a cell running during the block: an ordinary cell, or one that awaits.
+
+        After the block, the same cell runs the code `then`.
+        """
         flag = self.folder / secrets.token_hex(4)
         cell = self.start(
             "import asyncio, os, time; print('running', flush=True)\n"
             f"while not os.path.exists({str(flag)!r}):\n"
-            f"    {'await asyncio' if awaiting else 'time'}.sleep(0.05)"
+            f"    {'await asyncio' if awaiting else 'time'}.sleep(0.05)\n{then}"
         )
         expect(cell.locator(".jp-OutputArea")).to_contain_text("running")
         try:
@@ -232,8 +248,9 @@ class Lab:
         self.page.evaluate(f"{PANEL}.context.save()")
         return nbformat.read(self.folder / self.name, 4)
 
-    def reload(self):
-        self.save()
+    def reload(self, save=True):
+        if save:
+            self.save()
         self._load()
         self._show()
 

@@ -6,12 +6,13 @@ import numpy as np
 
 from dnnkit_widgets.drawing import charts
 from dnnkit_widgets.drawing.charts import Axis
-from dnnkit_widgets.drawing.view import View
+from dnnkit_widgets.drawing.stills import sheet
+from dnnkit_widgets.exhibit import Exhibit
 
 MARKUP = "<img src=x onerror=alert(1)> $x^{$"
 
 
-class Sampler(View):
+class Sampler(Exhibit):
     script = Path(__file__).with_suffix(".js")
 
     def __init__(self):
@@ -19,6 +20,9 @@ class Sampler(View):
         self.picked, self.level = None, 0
         self.maps = np.arange(6 * 4 * 5, dtype=np.float32).reshape(6, 4, 5) - 40
         self.maps[0, 0, 1] = np.nan
+
+    def draw(self, frame):
+        return sheet(frame)
 
     def on_pick(self, tile, row, column):
         if np.isnan(self.maps[tile, row, column]):

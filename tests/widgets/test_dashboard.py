@@ -9,24 +9,14 @@ import pytest
 pytest.importorskip("playwright", reason="needs playwright, from the test extra")
 
 import nbformat
-from dashboard_driver import IMPORTS, Dashboard
-from lab_driver import expect, pixels, read_chart, to_number, wait_until
+from dashboard_driver import IMPORTS, Dashboard, start
+from lab_driver import drag, expect, pixels, read_chart, to_number, wait_until
+
+from dnnkit_widgets.dashboard.tabs import TABS
 
 pytestmark = pytest.mark.browser
 
 LESSON = Path(__file__).parents[2] / "notebooks" / "01-watch-a-network-learn.ipynb"
-SMALL = """nn.Sequential(
-    {"<i>conv</i>": nn.Conv2d(1, 4, 3, stride=2)}, norm=nn.BatchNorm2d(4), relu=nn.ReLU(),
-    res=nn.Residual(nn.Conv2d(4, 4, 3, padding=1)), relu2=nn.ReLU(), pool=nn.MaxPool2d(2),
-    flatten=nn.Flatten(), fc=nn.Linear(144, 10))"""
-
-
-def start(notebook, live, model=SMALL, options="batch_size=64, deterministic=True"):
-    notebook.run(
-        f"{IMPORTS}dk.seed(0); data = dk.datasets.mnist_sample()\n"
-        f"trainer = dk.Trainer({model}, data, {options})"
-    )
-    return Dashboard(notebook.run(f"run = dw.live(trainer, {live})"))
 
 
 def stills(notebook):
@@ -38,48 +28,49 @@ def last_number(tooltip):
     return to_number(tooltip.split()[-1])
 
 
-def test_the_first_lesson(lab):
+def test_the_first_lesson_under_run_all(lab):
     lab.open(LESSON)
     lab.errors.clear()
     cells = nbformat.read(LESSON, 4).cells
     code = [index for index, cell in enumerate(cells) if cell.cell_type == "code"]
     live = next(index for index in code if "dw.live" in cells[index].source)
-    for index in code[: code.index(live) + 1]:
-        cell = lab.start_cell(index)
-        assert not lab.finish(cell)
+    lab.run_all()
+    cell = lab.cell(live)
 
     board = Dashboard(cell)
-    canvas = board.card("activations").locator("canvas")
-    read_chart(board.card("activations"), "Escape")
-    first = pixels(canvas)
-    wait_until(lambda: not np.array_equal(pixels(canvas), first), "the canvas to change")
     board.press("Pause")
     board.expect_state("paused")
-    step = board.step
-    assert step == lab.value("trainer.step")
+    canvas, step = board.card("activations").locator("canvas"), board.step
+    read_chart(board.card("activations"), "Escape")
+    first = pixels(canvas)
+    drag(board.slider("learning rate"), 0.2, 0.5)
+    expect(board.rate_box).to_have_value("0.01")
     board.set_rate(0.03)
     board.press("Step")
     expect(board.reading("step")).to_have_text(str(step + 1))
-    assert lab.value("trainer.history.lr[-2:].tolist()") == [0.02, 0.03]
+    expect(board.rate_box).to_have_value("0.03")
+    wait_until(lambda: not np.array_equal(pixels(canvas), first), "the canvas to change")
+    drag(board.slider("speed"), 0.5, 1)
+    expect(board.slider("speed")).to_have_attribute("aria-valuetext", "full")
+    board.press("Resume")
+    for index in code:
+        assert not lab.finish(lab.cell(index))
+    board.expect_state("finished")
+    assert lab.value("trainer.history.lr.tolist()") == [0.02] * step + [0.03] * (256 - step)
     assert lab.value("[(e.step, e.text) for e in trainer.history.events]") == [(step, "rate 0.03")]
-    wait_until(lambda: stills(lab), "a picture in the saved file")
+    wait_until(lambda: len(stills(lab)) >= 4, "a picture of each dashboard in the saved file")
 
     lab.reload()
     board = Dashboard(cell)
-    assert board.step == step + 1
+    assert board.step == 256
     expect(cell.locator("img.dk-saved")).to_be_hidden()
-    cell.get_by_role("slider").last.press("End")  # full speed
-    board.press("Resume")
-    for index in code[code.index(live) + 1 :]:
-        assert not lab.finish(lab.start_cell(index))
-    board.expect_state("finished")
     accuracy = lab.value("trainer.evaluate().accuracy")
     assert to_number(board.reading("test accuracy").inner_text()) == pytest.approx(accuracy)
     assert accuracy > 0.85
     assert base64.b64decode(stills(lab)[0]["image/png"]).startswith(b"\x89PNG")
     assert lab.errors == []
 
-    lab.page.evaluate("window.jupyterapp.shell.currentWidget.sessionContext.restartKernel()")
+    lab.restart_kernel()
     lab.reload()  # With its kernel gone, the notebook shows the picture, and no complaint.
     expect(cell.locator("img.dk-saved")).to_be_visible()
     assert "widget" not in cell.locator(".jp-OutputArea").inner_text().lower()
@@ -145,7 +136,7 @@ def test_every_tab_shows_the_librarys_numbers(notebook):
     expect(board.card("findings")).to_contain_text("Nothing looks wrong")
 
     board.open("Precision")
-    board.card("loss_scale").locator("input").fill("4")
+    drag(board.slider("loss scale"), 0.5, 4 / 24)
     expect(board.card("loss_scale")).to_contain_text("× 16")
     board.press("Step")
     expect(board.reading("step")).to_have_text("41")
@@ -208,25 +199,14 @@ def test_switching_the_algorithm_of_a_running_network(notebook):
     notebook.run("dk.remove_algorithm('mine')")
 
 
-def test_interrupting_rerunning_and_failing(notebook):
-    board = start(notebook, "epochs=1000, speed=30", "dk.models.mlp()")
+def test_running_the_cell_again_and_failing(notebook):
+    start(notebook, "epochs=1000, speed=30", "dk.models.mlp()")
     notebook.run("old = run")
     board = Dashboard(notebook.start_cell(2))
     states = "(old.state, run.state)"
     wait_until(lambda: notebook.value(states) == ("closed", "training"), "the cell to run again")
 
-    notebook.command("kernelmenu:interrupt")  # while no cell runs
-    board.expect_state("paused")
-    board.press("Resume")
-    waiting = notebook.start("print('waiting', flush=True); await run")
-    expect(waiting.locator(".jp-OutputArea")).to_contain_text("waiting")
-    board.open("Gradients")  # The controls answer while a cell awaits.
-    board.expect_state("training")
-    notebook.command("kernelmenu:interrupt")
-    assert "CancelledError" in notebook.finish(waiting)
-    board.expect_state("paused")
-
-    notebook.run("trainer.optimizer.lr = 1e9; run.resume()")
+    notebook.run("trainer.optimizer.lr = 1e9")
     assert "FloatingPointError" in notebook.finish(notebook.start("await run"))
     board.expect_state("failed")
     expect(board.cell.locator(".dk-failure")).to_contain_text("not finite")
@@ -234,8 +214,23 @@ def test_interrupting_rerunning_and_failing(notebook):
     notebook.run("run.close()")
 
 
-def test_an_old_kernel_is_told_what_it_limits(notebook):
-    notebook.run("import ipykernel; real, ipykernel.version_info = ipykernel.version_info, (6, 17)")
-    board = start(notebook, "paused=True", "dk.models.mlp()")
-    notebook.run("ipykernel.version_info = real")
-    expect(board.cell.locator(".dk-notice")).to_contain_text("controls do not answer")
+def test_a_narrow_page_cuts_nothing_off(notebook):
+    board = start(notebook, "paused=True, tab='Network'", options="schedule=lambda epoch: 0.5")
+    size = notebook.page.viewport_size
+    notebook.page.set_viewport_size({"width": 900, "height": 1400})
+    notebook.page.evaluate("window.jupyterapp.shell.activateById('filebrowser')")
+    try:
+        view = board.cell.locator(".dk-view")
+        wait_until(lambda: view.bounding_box()["width"] < 560, "the page to become narrow")
+        expect(board.card("diagram").locator("button.dk-node")).to_have_count(1 + 9)
+        for label in ("learning rate", "speed"):
+            assert board.slider(label).bounding_box()["width"] >= 100
+        too_long = """view => [...view.querySelectorAll(".dk-node > span, .dk-title, b")]
+            .filter(node => node.scrollWidth > node.clientWidth).map(node => node.textContent)"""
+        for tab in TABS:
+            board.open(tab)
+            assert view.evaluate(too_long) == []
+            assert view.evaluate("view => view.scrollWidth <= view.clientWidth")
+    finally:
+        notebook.page.evaluate("window.jupyterapp.shell.collapseLeft()")
+        notebook.page.set_viewport_size(size)

@@ -27,7 +27,8 @@ def test_a_frame_names_what_it_cannot_hold():
         pack({"values": {1}}, [])
 
 
-def test_a_slow_browser_is_offered_seven_frames_and_then_one_a_second(monkeypatch):
+def test_a_slow_browser_is_offered_seven_frames_and_then_two_a_second(monkeypatch):
+    monkeypatch.setattr("dnnkit_widgets.jupyter.is_attended", lambda: True)
     view, now = Sampler(), [0.0]
     monkeypatch.setattr("dnnkit_widgets.drawing.view.time.monotonic", lambda: now[0])
 
@@ -41,13 +42,11 @@ def test_a_slow_browser_is_offered_seven_frames_and_then_one_a_second(monkeypatc
     assert frames_taken() == 7
     view.on_message({"kind": "drawn", "number": 5, "page": "a"})
     assert frames_taken() == 5
-    now[0] += 1.1
+    now[0] += 0.6
     assert frames_taken() == 1
 
 
 def test_a_view_comes_with_a_still():
-    data, _ = Sampler()._repr_mimebundle_()
-    assert data.keys() == {"application/vnd.jupyter.widget-view+json", "image/png", "text/plain"}
     titles = [axes.get_title("left") for axes in Sampler().still().axes]
     assert {"Lines", "Bars", "Maps", "Histogram"} < set(titles)
 
@@ -110,6 +109,19 @@ def test_charts_follow_the_theme(notebook, sampler):
     finally:
         notebook.set_theme("light")
     wait_until(lambda: cells_near_zero_are("pale"))
+
+
+@pytest.mark.browser
+def test_the_saved_picture_is_hidden_whatever_the_front_end_puts_around_it(notebook, sampler):
+    from lab_driver import expect
+
+    expect(sampler("lines")).to_be_visible()
+    picture = notebook.page.locator("img.dk-saved")
+    picture.evaluate("picture => document.body.prepend(picture)")  # out of JupyterLab's outputs
+    expect(picture).to_be_hidden()
+    notebook.clear()
+    expect(picture).to_be_visible()
+    picture.evaluate("picture => picture.remove()")
 
 
 @pytest.mark.browser

@@ -101,7 +101,7 @@ def test_every_tab_shows_every_layer_of_any_model(digits, device, model, options
         assert all(size_of(frame_of(run, tab)) for tab in tabs.TABS)
         run.step()
     for layer in run._scene.places:
-        run._scene.look(layer=layer)
+        run._scene.select(layer=layer)
         values = frame_of(run, "Overview")["activations"].values
         expected = run.trainer.probe(examples=32, image=0).activations[layer][0]
         assert_array_equal(values.ravel(), expected.ravel()[: values.size])

@@ -5,37 +5,42 @@ from typing import TYPE_CHECKING, Any
 
 from IPython.display import display
 
-from dnnkit_widgets.dashboard import kernel
+from dnnkit_widgets import jupyter
+from dnnkit_widgets.drawing.display import Displays, picture_output
 from dnnkit_widgets.drawing.frames import Frame
 from dnnkit_widgets.drawing.view import View
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-_REST = 3.0  # seconds without a change, after which the picture is drawn again
+_PICTURE_DELAY = 3.0  # seconds without a change, after which the picture is drawn again
 
 
 class Exhibit(View):
-    """A subclass also provides `draw(frame)`. Where a program runs the notebook, that is all."""
+    """A subclass also provides `draw(frame)`, which makes the picture with matplotlib.
+
+    When a program runs the notebook, the picture is the only output.
+    """
 
     def __init__(self) -> None:
-        self._spare: Any = None
-        self._resting: threading.Timer | None = None
+        self._displays = Displays(self)
+        self._picture_timer: threading.Timer | None = None
         super().__init__()
 
     def open(self) -> None:
-        """With nobody there, a connection would only put its scripts in the notebook's file."""
-        if kernel.is_attended():
+        """Connect only if a person may be watching: a connection puts scripts in the notebook."""
+        if jupyter.is_attended():
             super().open()
 
     def draw(self, frame: Frame) -> "Figure":
         raise NotImplementedError
 
     def still_frame(self) -> Frame:
+        """The frame to make the picture from."""
         return self.frame()
 
     def still(self) -> "Figure":
-        """What is on show, as a matplotlib figure."""
+        """What the view shows now, as a matplotlib figure."""
         with self.lock:
             frame = self.still_frame()
         return self.draw(frame)
@@ -47,36 +52,31 @@ class Exhibit(View):
                 self.picture_later()
 
     def picture_later(self, wanted: bool = True) -> None:
-        if self._resting:
-            self._resting.cancel()
-        if wanted and self._spare:
-            self._resting = threading.Timer(
-                _REST, lambda: self._spare.update(self._saved(), raw=True)
-            )
-            self._resting.daemon = True
-            self._resting.start()
+        """Cancel the planned update of the saved picture, and plan a new one if it is `wanted`."""
+        if self._picture_timer:
+            self._picture_timer.cancel()
+        if wanted and self._displays:
+            self._picture_timer = threading.Timer(_PICTURE_DELAY, self._update_picture)
+            self._picture_timer.daemon = True
+            self._picture_timer.start()
 
-    def _picture(self) -> dict[str, str]:
-        from dnnkit_widgets.drawing.stills import picture_bundle
+    def _png(self) -> str:
+        from dnnkit_widgets.drawing.stills import to_png
 
-        return picture_bundle(self.still(), self.caption)[0]
+        return to_png(self.still())
 
-    def _saved(self) -> dict[str, str]:
-        from dnnkit_widgets.drawing.stills import spare_bundle
-
-        return spare_bundle(self._picture()["image/png"])
+    def _update_picture(self) -> None:
+        self._displays.set_picture(self._png())
 
     def _ipython_display_(self) -> None:
-        if not kernel.is_attended():
-            display(self._picture(), raw=True)
+        if not jupyter.is_attended():
+            display(picture_output(self._png(), self.caption), raw=True)
             return
         self.open()
         with self.lock:
             self.show(self.frame())
-        view = {"version_major": 2, "version_minor": 0, "model_id": self.model_id}
-        live = {"application/vnd.jupyter.widget-view+json": view, "text/plain": self.caption}
-        display(live, raw=True)
-        self._spare = display(self._saved(), raw=True, display_id=True)
+        self._update_picture()
+        self._displays.add()
 
     def __repr__(self) -> str:
         return f"<{self.caption}>"

@@ -1,29 +1,39 @@
-// The dashboard's page: a status line, the tab bar, and whichever tab is open. See dashboard.py.
+// The dashboard's page: a status line, the controls, and the open tab. See dashboard.py.
 
 import { arrowKeysPress, element, setChosen } from "../drawing/dom.js";
 import { defineView } from "../drawing/view.js";
+import { controls } from "./parts/controls.js";
 import { statusLine } from "./parts/status.js";
 import { TABS } from "./tabs/tabs.js";
 
+/** What remains of a closed run where Python cannot replace the cell's output. */
+function lastPicture(png) {
+  if (!png) return element("p", {}, "This run is closed.");
+  const src = `data:image/png;base64,${png}`;
+  return element("img.dk-closed", { src, alt: "The dashboard when the run was closed" });
+}
+
 export default defineView((root, send) => {
-  const status = statusLine();
+  const [status, inputs] = [statusLine(), controls(send)];
   const buttons = Object.keys(TABS).map((tab) =>
-    element("button", { role: "tab", value: tab, onclick: () => send("look", { tab }) }, tab),
+    element("button", { role: "tab", value: tab, onclick: () => send("select", { tab }) }, tab),
   );
   const bar = arrowKeysPress(element("div.dk-tabs", { role: "tablist" }, ...buttons));
   const page = element("div", { role: "tabpanel" });
-  root.classList.add("dk-dashboard");
-  root.append(status.element, bar, page);
+  const parts = [status.element, inputs.element, status.messages, bar, page];
+  const dashboard = element("div.dk-dashboard", {}, ...parts);
+  root.append(dashboard);
 
   const built = {};
   return (frame) => {
+    if (frame.closed) return dashboard.replaceWith(lastPicture(frame.png));
     status.update(frame.status);
+    inputs.update(frame.status.state, frame.controls);
     for (const each of buttons) setChosen(each, each.value === frame.tab, "aria-selected");
     built[frame.tab] ??= TABS[frame.tab](send);
     const tab = built[frame.tab];
     if (page.firstChild !== tab.element) page.replaceChildren(tab.element);
     page.setAttribute("aria-label", frame.tab);
-    // A frame may repeat the last look inside the network, beside fresher curves.
-    tab.update({ ...frame.panel, ...frame.curves });
+    tab.update({ ...frame.panel, ...frame.curves }); // The panel may be older than the curves.
   };
 });

@@ -1,110 +1,165 @@
 """The dashboard's view: when to send a frame, and what the browser's commands do."""
 
+import math
 import time
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from dnnkit_widgets.dashboard import kernel, tabs
+from dnnkit_widgets import jupyter
+from dnnkit_widgets.dashboard import tabs
 from dnnkit_widgets.dashboard.loop import Loop
+from dnnkit_widgets.dashboard.pages import Pages
 from dnnkit_widgets.dashboard.scene import Scene
 from dnnkit_widgets.dashboard.tabs.rewind import settings_for
-from dnnkit_widgets.dashboard.tabs.status import status
+from dnnkit_widgets.dashboard.tabs.status import controls, status
 from dnnkit_widgets.drawing.frames import Frame
 from dnnkit_widgets.drawing.view import View
 
 _FRAME_SECONDS = 0.095
-_NOTICEABLE = 0.03  # seconds
-_SHARE = 0.1  # of the time, at most, goes to looking inside a network that is training
+_PROBE_SHARE = 0.1  # While the network trains, probing it takes at most this share of the time.
+UNSEEN = "The run was paused because no page showed this dashboard."
 
 
 class Dashboard(View):
-    """All that it does happens in the loop's thread, between two steps."""
+    """It makes frames and carries out commands in the loop's thread, between two steps."""
 
     script = Path(__file__).with_name("dashboard.js")
     stylesheet = Path(__file__).with_name("dashboard.css")
     caption = "dnnkit dashboard"
 
-    def __init__(self, loop: Loop, scene: Scene) -> None:
-        self._loop, self._scene = loop, scene
-        self._notice = kernel.limitation()
-        self._panel: Frame = {}
+    def __init__(self, loop: Loop, scene: Scene, close_run: Callable[[], None]) -> None:
+        self._loop, self._scene, self._close_run = loop, scene, close_run
+        self._submit: Callable[[Callable[[], None]], Any] = loop.submit
+        self.pages = Pages()
+        self._cell_is_running = jupyter.cell_is_running()
+        self._panel: Frame = {}  # the cards that come from probing the network
         self._panel_tab = scene.tab
-        self._is_open = False  # in some browser
-        self._frame_due = self._look_due = self._look_seconds = 0.0
+        self._panel_version: object = None
+        self._frame_version: object = None
+        self._frame_due = self._probe_due = 0.0
+        self._last_frame: Frame | None = None  # once the run is closed
         super().__init__()
+        self.refresh()
 
     def frame(self) -> Frame:
+        if self._last_frame:
+            return self._last_frame
         scene, loop = self._scene, self._loop
         if self._panel_tab != scene.tab:
-            self._look()
+            self._probe()
         return {
             "tab": scene.tab,
-            "status": status(loop, self._notice, scene.problem),
+            "status": status(loop, scene.problem),
+            "controls": controls(loop),
             "curves": tabs.TABS[scene.tab].curves(scene, loop),
             "panel": self._panel,
         }
 
-    def follow(self, commanded: bool) -> bool:
-        """Send a frame if one is due, and say whether it was."""
-        now, moving = time.monotonic(), self._loop.state == "training" or self._scene.is_unfinished
-        if not self._is_open:
+    def update(self) -> bool:
+        """Pause the run if nobody has it open, and send a frame if one is due. True if it was."""
+        loop, now = self._loop, time.monotonic()
+        could_confirm = loop.state == "training" and not self._cell_is_running.is_set()
+        self.pages.check(silent=could_confirm and self.is_behind)
+        if self.pages.are_gone and not loop.waiters:
+            loop.pause(UNSEEN)
+
+        if loop.state == "training":
+            if now < self._frame_due or not self.wants_frame:
+                return False
+        elif self._frame_version == self._version() and not self._scene.is_unfinished:
             return False
-        commanded = commanded or self._panel_tab != self._scene.tab
-        if not (commanded or (moving and now >= self._frame_due and self.wants_frame)):
-            return False
-        if commanded and self._look_seconds > _NOTICEABLE and self._panel_tab == self._scene.tab:
-            self.refresh()  # Answer first, and look afterwards.
-        if commanded or now >= self._look_due or self._loop.state != "training":
-            self._look()
         self._frame_due = max(min(self._frame_due, now) + _FRAME_SECONDS, now + _FRAME_SECONDS / 2)
-        self.refresh()
+        self._frame_version = self._version()
+        try:
+            is_stale = self._panel_version != self._version() or self._scene.is_unfinished
+            if is_stale and (loop.state != "training" or now >= self._probe_due):
+                self._probe()
+            self.refresh()
+        except Exception as error:  # A fault in drawing must not stop the training.
+            self.report(error)
         return True
 
-    def _look(self) -> None:
-        began, self._panel_tab = time.monotonic(), self._scene.tab
-        self._panel = tabs.panel(self._scene, self._loop, self._panel_tab)
-        self._look_seconds = time.monotonic() - began
-        # The rest has a limit, because a first look may have had kernels to compile.
-        longest = max(1.0, 10 * (self._loop.step_seconds or 0))
-        self._look_due = began + min(self._look_seconds / _SHARE, self._look_seconds + longest)
-
-    def perform(self, action: Callable[[], Any]) -> None:
-        """Queue an action, and show what goes wrong with it. A frame follows."""
-
-        def attempt() -> None:
-            try:
-                action()
-            except Exception as error:
-                self.report(error)
-
-        self._loop.submit(attempt)
+    def end(self, png: str | None) -> None:
+        """Show only this picture from now on, and keep no reference to the run."""
+        self._last_frame, self._panel = {"closed": True, "png": png}, {}
+        self._submit = lambda action: action()
+        del self._loop, self._scene, self._close_run
+        self.refresh()
+        if not self.pages:
+            self.close()
 
     def on_message(self, message: dict[str, Any]) -> None:
         if message["kind"] == "drawn":
             super().on_message(message)
         else:
-            self._loop.submit(lambda: View.on_message(self, message))
+            self._submit(lambda: self._handle(message))
 
-    # ---- Commands
+    def _handle(self, message: dict[str, Any]) -> None:
+        self.pages.on_message(message)
+        if not self._last_frame:
+            super().on_message(message)
+        elif not self.pages:
+            self.close()
 
-    def on_open(self) -> None:
-        self._is_open = True
+    def _version(self) -> tuple[int, int]:
+        return self._loop.version, self._scene.version
 
-    def on_look(self, tab: str | None = None, **choices: Any) -> None:
-        self._scene.look(tab=tab and tabs.checked(tab), **choices)
+    def _probe(self) -> None:
+        began = time.monotonic()
+        self._panel_tab, self._panel_version = self._scene.tab, self._version()
+        self._panel = tabs.panel(self._scene, self._loop, self._panel_tab)
+        seconds = time.monotonic() - began
+        # The wait has a limit, because a first probe may be slow from compiling kernels.
+        longest_wait = max(1.0, 10 * (self._loop.step_seconds or 0))
+        self._probe_due = began + min(seconds / _PROBE_SHARE, seconds + longest_wait)
 
-    def on_draw(self, strokes: list[list[list[float]]]) -> None:
-        self._scene.look(strokes=strokes)
+    # ---- Commands of the controls above the tabs. They are answered before the next probe.
+
+    def on_pause(self) -> None:
+        self._loop.pause()
+
+    def on_train(self, until: int) -> None:
+        self._loop.train_until(until)
+
+    def on_step(self) -> None:
+        self._loop.step()
+
+    def on_reset(self) -> None:
+        self._loop.reset()
+
+    def on_rate(self, rate: float | str) -> None:
+        try:
+            rate = float(rate)
+        except ValueError:
+            message = f"the learning rate must be a number such as 0.03 or 1e-4, not {rate!r}"
+            raise ValueError(message) from None
+        self._loop.change(lr=rate)
+
+    def on_speed(self, speed: float | None) -> None:
+        self._loop.set_speed(speed or math.inf)
+
+    def on_close(self) -> None:
+        self._close_run()
+
+    # ---- Commands of the tabs. Their inputs are part of the panel, so they probe at once.
+
+    def on_select(self, tab: str | None = None, **choices: Any) -> None:
+        self._scene.select(tab=tab and tabs.checked(tab), **choices)
+        self._probe()
 
     def on_algorithm(self, layer: str, direction: str, name: str) -> None:
         self._loop.change(algorithm={layer: {direction: name}})
+        self._probe()
 
     def on_loss_scale(self, scale: float | str) -> None:
         self._loop.change(loss_scale=scale)
+        self._probe()
 
     def on_rewind(self, step: int) -> None:
         self._loop.rewind(step)
+        self._probe()
 
     def on_fork(self, setting: str, value: str) -> None:
         self._loop.fork(**settings_for(setting, value))
+        self._probe()

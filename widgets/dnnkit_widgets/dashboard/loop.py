@@ -1,4 +1,4 @@
-"""The thread that trains. Everything that touches its trainer queues here, between two steps."""
+"""The thread that trains. It owns a run's state: everything else sends it commands."""
 
 import contextlib
 import math
@@ -17,39 +17,44 @@ from dnnkit.training import Timeline, Trainer
 
 State = Literal["training", "paused", "finished", "failed"]
 
-_LONGEST_WAIT = 0.02  # seconds; the watcher is called at least this often while training
-_IDLE_WAIT = 0.1
-_FEWEST_STEPS_BETWEEN_TESTS = 20
+_TRAINING_WAIT, _IDLE_WAIT = 0.02, 0.1  # the longest waits for a command, in seconds
+_MIN_STEPS_BETWEEN_TESTS = 20
 
 
 class Loop:
     """Trains until step `goal`, at no more than `speed` steps a second.
 
-    `watcher(commanded)` is called in the thread after each burst of steps or of commands, and now
-    and then while idle. Without a watcher, the thread lasts only while there is work for it.
-    `on_end()` is called when the goal is reached or a step fails.
+    The thread calls `watcher()` after each burst of steps or commands, and regularly while it is
+    idle. Without a watcher, the thread ends when it has no work, and `submit` starts a new one.
+    It calls `on_end()` when the goal is reached or a step fails.
     """
 
     def __init__(self, trainer: Trainer, steps: int, speed: float, paused: bool) -> None:
         self.trainer = trainer
         self.timeline = Timeline(trainer)
         self.start, self.goal = trainer.step, trainer.step + steps
-        self.speed = speed
+        self.speed, self.first_rate = speed, trainer.lr
         self.state: State = "paused" if paused else "training"
+        self.pause_reason = ""  # empty if the user asked for the pause
         self.error: Exception | None = None
         self.outcome: Future[None] = Future()
         self.closed = False
-        self.version = 0  # rises whenever the trainer may have changed
-        self.thread: threading.Thread | None = None
-        self.watcher: Callable[[bool], None] | None = None
+        self.waiters: set[object] = set()  # one for each `wait` or `await` in progress
+        self.version = 0  # rises whenever the trainer or the run's state may have changed
+        self.watcher: Callable[[], None] | None = None
         self.on_end: Callable[[], None] = lambda: None
+        self._first_goal = self.goal
+        self._removed_schedule: Any = None
+        self._has_unsaved_steps = False
+        self._seen = self._trainer_summary()
         self._commands: queue.SimpleQueue[Callable[[], None]] = queue.SimpleQueue()
         self._step_times: deque[float] = deque(maxlen=9)
         self._next_step_at = 0.0
-        self._starting = threading.Lock()
+        self._thread: threading.Thread | None = None
+        self._thread_lock = threading.Lock()
 
     def submit(self, action: Callable[[], Any]) -> "Future[Any]":
-        """Have the thread call `action` after its current burst. Any thread may ask."""
+        """Have the thread call `action` between two steps. Any thread may call this."""
         result: Future[Any] = Future()
 
         def command() -> None:
@@ -58,43 +63,68 @@ class Loop:
             except Exception as error:
                 result.set_exception(error)
 
-        with self._starting:
+        with self._thread_lock:
             self._commands.put(command)
-            if self.thread is None:
-                self.thread = threading.Thread(target=self._work, name="dnnkit live", daemon=True)
-                self.thread.start()
+            if self._thread is None:
+                self._thread = threading.Thread(target=self._work, name="dnnkit live", daemon=True)
+                self._thread.start()
         return result
 
     @property
     def step_seconds(self) -> float | None:
-        """What a step has taken lately. A median, because a burst may include building a plan."""
+        """The recent time of a step. It is a median, because a burst may include compiling."""
         return statistics.median(self._step_times) if self._step_times else None
 
-    # ---- Commands. Only the thread itself calls these; others `submit` them.
+    @property
+    def schedule_has_ended(self) -> bool:
+        """Whether the requested steps are done, and the schedule gives a rate of 0 from here on."""
+        schedule, epoch = self.trainer.schedule, self.trainer.epoch
+        if schedule is None or self.trainer.step < self._first_goal:
+            return False
+        return not any(schedule(epoch + ahead) for ahead in (0, 0.5, 1))
 
-    def pause(self) -> None:
+    # ---- Commands. Only the loop's thread calls these. Other threads `submit` them.
+
+    def pause(self, reason: str = "") -> None:
         if self.state == "training":
-            self.state = "paused"
+            self._set_state("paused")
+            self.pause_reason = reason
+
+    def train_until(self, goal: int) -> None:
+        """Train on, unless this step has been reached. The goal is never lowered."""
+        self._check_open()
+        if goal > self.trainer.step or self.state != "finished":
+            self.goal = max(self.goal, goal)
+            self._set_state("training")
 
     def resume(self) -> None:
-        """Carry on; from the goal, for one more epoch."""
-        self._reopen("training")
-        if self.trainer.step >= self.goal:
-            self.goal = self.trainer.step + self.trainer.steps_per_epoch
+        """Train on. If the goal has been reached, train for one more epoch."""
+        step = self.trainer.step
+        self.train_until(self.goal if step < self.goal else step + self.trainer.steps_per_epoch)
 
     def step(self) -> None:
-        self._reopen("paused")
+        self._check_open()
         self.goal = max(self.goal, self.trainer.step + 1)
+        self._set_state("training")
         self._advance(1)
+        self.pause()
 
     def reset(self) -> None:
         """Go back to where this run began, keeping the settings that were changed since."""
-        self._reopen("training" if self.state == "training" else "paused")
+        self._check_open()
+        self._save()
+        self.trainer.schedule = self.trainer.schedule or self._removed_schedule
+        self._removed_schedule = None
         self.timeline.restart()
+        self._set_state("training" if self.state == "training" else "paused")
 
     def rewind(self, step: int) -> None:
+        self._check_open()
+        self._save()
         self.timeline.rewind(step)
-        self._reopen("paused")
+        self._set_state("paused" if self.trainer.step < self.goal else "finished")
+        if self.state == "finished":
+            self._resolve_outcome()
 
     def change(self, **settings: Any) -> None:
         self.timeline.change(**settings)
@@ -103,6 +133,7 @@ class Loop:
             self._step_times.clear()
 
     def fork(self, **settings: Any) -> None:
+        self._check_open()
         self.timeline.fork(**settings)
         self._step_times.clear()
         self.resume()
@@ -114,46 +145,79 @@ class Loop:
         self.pause()
         self.closed, self.watcher, self.on_end = True, None, lambda: None
         self.trainer.release()
-        self._settle()
+        self._resolve_outcome()
 
-    # ---- The thread
+    # ---- The state
 
-    def _reopen(self, state: State) -> None:
+    def _check_open(self) -> None:
         if self.closed:
             raise RuntimeError("this run is closed; start another with dw.live(trainer)")
-        self.state, self.error, self._next_step_at = state, None, time.monotonic()
-        self.version += 1
-        if self.outcome.done():
+
+    def _set_state(self, state: State, error: Exception | None = None) -> None:
+        """Every change of state goes through here. A run saves whenever it stops training."""
+        if state == "failed":  # The last checkpoint may be the only good copy of the weights.
+            self._has_unsaved_steps = False
+        if state != "training":
+            self._save()
+        if state in ("training", "paused") and self.outcome.done():
             self.outcome = Future()
+        self.state, self.error, self.pause_reason = state, error, ""
+        self._next_step_at = time.monotonic()
+        self.version += 1
+
+    def _save(self) -> None:
+        """Only new steps are saved, so that looking at an old state never replaces the file."""
+        if self._has_unsaved_steps:
+            self._has_unsaved_steps = False
+            self.trainer.autosave_now()
+
+    def _resolve_outcome(self) -> None:
+        if self.outcome.done():
+            return
+        if self.error:
+            self.outcome.set_exception(self.error)
+        else:
+            self.outcome.set_result(None)
+
+    def _trainer_summary(self) -> tuple[Any, ...]:
+        """Values that change when another cell trains, restores or configures the trainer."""
+        trainer, history = self.trainer, self.trainer.history
+        settings = trainer.lr, trainer.schedule, trainer.precision, trainer.loss_scale_setting
+        return id(history), len(history), history.evaluations[-1:], settings
+
+    # ---- The thread
 
     def _work(self) -> None:
         while self._has_work():
             try:
-                commanded = self._obey()
-                with self._sparing_a_core():
-                    if self.state == "training" and not commanded:
+                had_commands = self._run_commands()
+                with self._leave_a_core_for_the_browser():
+                    if self.state == "training" and not had_commands:
                         self._train()
+                    if (summary := self._trainer_summary()) != self._seen:
+                        self._seen, self.version = summary, self.version + 1
                     if self.watcher:
-                        self.watcher(commanded)
-            except Exception as error:  # Nobody must be left waiting for a run that has died.
-                self.state, self.error, self.watcher = "failed", error, None
-                self._settle()
+                        self.watcher()
+            except Exception as error:  # Otherwise `wait` would never return.
+                self.watcher = None
+                self._set_state("failed", error)
+                self._resolve_outcome()
 
-    def _sparing_a_core(self) -> Any:
-        """Split work waits for its slowest thread, the one whose core the browser took."""
+    def _leave_a_core_for_the_browser(self) -> Any:
+        """Parallel work waits for its slowest thread, which would share a core with the browser."""
         if self.watcher and self.state == "training" and self.trainer.device == "cpu":
             return threads.at_most((os.cpu_count() or 1) - 1)
         return contextlib.nullcontext()
 
     def _has_work(self) -> bool:
-        with self._starting:
+        with self._thread_lock:
             if not (self.watcher or self.state == "training" or not self._commands.empty()):
-                self.thread = None
-            return self.thread is not None
+                self._thread = None
+            return self._thread is not None
 
-    def _obey(self) -> bool:
-        """Wait until a step is due or a command comes, and say whether any did."""
-        until_step = min(max(self._next_step_at - time.monotonic(), 0), _LONGEST_WAIT)
+    def _run_commands(self) -> bool:
+        """Wait until a step is due or a command comes. Return whether a command came."""
+        until_step = min(max(self._next_step_at - time.monotonic(), 0), _TRAINING_WAIT)
         try:
             self._commands.get(timeout=until_step if self.state == "training" else _IDLE_WAIT)()
         except queue.Empty:
@@ -176,30 +240,26 @@ class Loop:
         self.version += 1
         try:
             if steps > 0:  # Another cell may have trained past the goal.
+                if self.schedule_has_ended:  # More steps at a rate of 0 would learn nothing.
+                    self._removed_schedule = trainer.schedule
+                    self.timeline.change(schedule=None)
                 began = time.perf_counter()
                 taken = self.timeline.advance(steps)
                 self._step_times.append((time.perf_counter() - began) / taken)
-            if trainer.step >= self.goal:
-                self.state = "finished"
-            if self.state == "finished" or self._test_is_due():
+                self._has_unsaved_steps = True
+            if trainer.step >= self.goal or self._test_is_due():
                 trainer.evaluate()
         except Exception as error:
-            self.state, self.error = "failed", error
+            self._set_state("failed", error)
+        if self.state == "training" and trainer.step >= self.goal:
+            self._set_state("finished")
         if self.state in ("finished", "failed"):
             self.on_end()
             trainer.release()
-            self._settle()
+            self._resolve_outcome()
         return taken
 
     def _test_is_due(self) -> bool:
-        """After each epoch, as in `Trainer.fit`; or after several, if they are very short."""
+        """After each epoch, as in `Trainer.fit`, or after several if they are very short."""
         epoch = self.trainer.steps_per_epoch
-        return self.trainer.step % (epoch * math.ceil(_FEWEST_STEPS_BETWEEN_TESTS / epoch)) == 0
-
-    def _settle(self) -> None:
-        if self.outcome.done():
-            return
-        if self.error:
-            self.outcome.set_exception(self.error)
-        else:
-            self.outcome.set_result(None)
+        return self.trainer.step % (epoch * math.ceil(_MIN_STEPS_BETWEEN_TESTS / epoch)) == 0

@@ -1,39 +1,47 @@
-"""A run's place in the notebook: widgets while there is a reader, and a picture for the file."""
+"""A run's output in the notebook: the dashboard, and a picture of it for the saved file."""
 
 import time
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
-import ipywidgets
 from IPython.display import display
 
-from dnnkit_widgets.dashboard import kernel, tabs
-from dnnkit_widgets.dashboard.controls import Controls
+from dnnkit_widgets import jupyter
+from dnnkit_widgets.dashboard import tabs
 from dnnkit_widgets.dashboard.dashboard import Dashboard
 from dnnkit_widgets.dashboard.loop import Loop
 from dnnkit_widgets.dashboard.scene import Scene
 from dnnkit_widgets.dashboard.tabs.status import headline
+from dnnkit_widgets.drawing.display import Displays, picture_output
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-_REST = 2.0  # seconds without a command, after which an idle run tidies up
-_LONGEST_WITHOUT_PICTURE = 60.0
+_IDLE_SECONDS = 2.0  # without a frame, after which the picture is updated and memory is freed
+_PICTURE_INTERVAL = 60.0  # seconds, while training
 
 _painter = ThreadPoolExecutor(1, "dnnkit stills")  # A picture takes too long to draw between steps.
 
 
 class Output:
-    """For scripts and for notebooks that a program runs: nothing is drawn until the end."""
+    """For scripts, and for notebooks that a program runs: one picture, drawn at the end."""
 
     def __init__(self, loop: Loop, scene: Scene) -> None:
         self._loop, self._scene = loop, scene
-        self._pictured: object = None
-        self._main = self._display()
+        self._picture_version: object = None
+        self._handle = None
 
-    def sketch(self, tab: str) -> Callable[[], "Figure"]:
-        """Look at the network now. The result draws what was seen, and any thread may call it."""
+    def display(self) -> None:
+        if jupyter.in_notebook():
+            self._handle = display({"text/plain": Dashboard.caption}, raw=True, display_id=True)
+
+    def is_unseen(self) -> bool:
+        """Whether there is a dashboard that no page shows any longer."""
+        return False
+
+    def prepare_figure(self, tab: str) -> Callable[[], "Figure"]:
+        """Probe the network now, and return a function that draws the tab in any thread."""
         frame, title = tabs.whole_frame(self._scene, self._loop, tab), headline(self._loop)
 
         def draw() -> "Figure":
@@ -44,84 +52,73 @@ class Output:
         return draw
 
     def show_end(self) -> None:
-        if self._main and not kernel.is_grading() and self._is_stale():
-            self._main.update(self._paint().result(), raw=True)
+        if self._handle and not jupyter.is_grading() and self._picture_is_stale():
+            png = self._start_picture().result()
+            self._handle.update(picture_output(png, Dashboard.caption), raw=True)
 
-    def close(self, leave_still: bool) -> None:
-        if leave_still:
+    def close(self, was_cleared: bool) -> None:
+        """`was_cleared` means that the first output has gone, as its cell is running again."""
+        if not was_cleared:
             self.show_end()
 
-    def _display(self) -> Any:
-        caption = {"text/plain": Dashboard.caption}
-        return display(caption, raw=True, display_id=True) if kernel.in_notebook() else None
+    def _picture_is_stale(self) -> bool:
+        return self._picture_version != (self._loop.version, self._scene.version)
 
-    def _is_stale(self) -> bool:
-        return self._pictured != (self._loop.version, self._scene.choices)
+    def _start_picture(self) -> "Future[str]":
+        from dnnkit_widgets.drawing.stills import to_png
 
-    def _paint(self) -> "Future[dict[str, Any]]":
-        from dnnkit_widgets.drawing.stills import picture_bundle
-
-        self._pictured = self._loop.version, self._scene.choices
-        draw = self.sketch(self._scene.tab)
-        return _painter.submit(lambda: picture_bundle(draw(), Dashboard.caption)[0])
+        self._picture_version = self._loop.version, self._scene.version
+        draw = self.prepare_figure(self._scene.tab)
+        return _painter.submit(lambda: to_png(draw()))
 
 
 class LiveOutput(Output):
-    """The widgets, and under them a picture that shows only when they cannot: see saved.html."""
+    """For a person: the dashboard, in as many cells as it is displayed in."""
 
-    def __init__(self, loop: Loop, scene: Scene, close: Callable[[], None]) -> None:
-        self._view = Dashboard(loop, scene)
-        self._controls = Controls(loop, self._view.perform, close)
-        self._box = ipywidgets.VBox([self._controls, self._view])
+    def __init__(self, loop: Loop, scene: Scene, close_run: Callable[[], None]) -> None:
         super().__init__(loop, scene)
-        self._spare = display({}, raw=True, display_id=True)
-        self._picture: Future[dict[str, Any]] = Future()
-        self._busy_at = self._pictured_at = time.monotonic()
-        self._is_tidy = False
+        self.view = Dashboard(loop, scene, close_run)
+        self._displays = Displays(self.view)
+        self._png: Future[str] = Future()
+        self._active_at = self._picture_at = time.monotonic()
+        self._is_idle = False
         loop.watcher = self._watch
 
+    def display(self) -> None:
+        self.view.pages.expect_page()
+        self._displays.add()
+
+    def is_unseen(self) -> bool:
+        return self.view.pages.are_gone
+
     def show_end(self) -> None:
-        self._watch(commanded=True)
-        self._keep_picture()
+        self.view.update()
+        self._update_picture()
 
-    def close(self, leave_still: bool) -> None:
+    def close(self, was_cleared: bool) -> None:
+        png = None
         try:
-            if leave_still:
-                if self._is_stale():
-                    self._keep_picture()
-                self._main.update(self._picture.result(), raw=True)
-                _painter.submit(self._spare.update, {}, raw=True).result()
+            if len(self._displays) > (1 if was_cleared else 0):
+                self._update_picture()
+                png = self._png.result()
+                _painter.submit(self._displays.replace_by_picture, png).result()
         finally:
-            for widget in (self._box, self._box.layout, self._controls, self._view):
-                widget.close()
+            self.view.end(png)
 
-    def _display(self) -> Any:
-        view = {"version_major": 2, "version_minor": 0, "model_id": self._box.model_id}
-        bundle = {"application/vnd.jupyter.widget-view+json": view, "text/plain": Dashboard.caption}
-        return display(bundle, raw=True, display_id=True)
-
-    def _watch(self, commanded: bool) -> None:
-        self._controls.follow()
-        looked = self._view.follow(commanded)
-        now = time.monotonic()
-        if looked or self._loop.state == "training":
-            self._busy_at, self._is_tidy = now, False
-            if now > self._pictured_at + _LONGEST_WITHOUT_PICTURE and self._is_stale():
-                self._keep_picture()
-        elif not self._is_tidy and now > self._busy_at + _REST:
-            self._is_tidy = True
-            if self._is_stale():
-                self._keep_picture()
-            if self._loop.state != "paused":  # Looking at an ended run has taken memory again.
+    def _watch(self) -> None:
+        sent_frame, now = self.view.update(), time.monotonic()
+        if sent_frame or self._loop.state == "training":
+            self._active_at, self._is_idle = now, False
+            if now > self._picture_at + _PICTURE_INTERVAL:
+                self._update_picture()
+        elif not self._is_idle and now > self._active_at + _IDLE_SECONDS:
+            self._is_idle = True
+            self._update_picture()
+            if self._loop.state != "paused":  # Probing an ended run has allocated memory again.
                 self._loop.trainer.release()
 
-    def _keep_picture(self) -> None:
-        picture = self._picture = self._paint()
-        self._pictured_at = time.monotonic()
-
-        def publish() -> None:
-            from dnnkit_widgets.drawing.stills import spare_bundle
-
-            self._spare.update(spare_bundle(picture.result()["image/png"]), raw=True)
-
-        _painter.submit(publish)
+    def _update_picture(self) -> None:
+        if self._picture_is_stale():
+            png = self._png = self._start_picture()
+            self._picture_at = time.monotonic()
+            _painter.submit(lambda: self._displays.set_picture(png.result()))

@@ -1,22 +1,32 @@
-"""`live`, and the handle that it returns."""
+"""`live`, and the `Run` that it returns."""
 
 import asyncio
+import concurrent.futures
+import contextlib
 import math
+import time
 import weakref
-from collections.abc import Callable, Generator
+from collections.abc import Callable, Generator, Iterator
 from concurrent.futures import Future
 from functools import partial
 from numbers import Real
 from typing import TYPE_CHECKING, Any
 
 from dnnkit.training import Timeline, Trainer
-from dnnkit_widgets.dashboard import kernel, tabs
+from dnnkit_widgets import jupyter
+from dnnkit_widgets.dashboard import tabs
+from dnnkit_widgets.dashboard.dashboard import UNSEEN
 from dnnkit_widgets.dashboard.loop import Loop
 from dnnkit_widgets.dashboard.output import LiveOutput, Output
 from dnnkit_widgets.dashboard.scene import Scene
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
+
+# Every wait ends this often, in seconds. An interrupt is not noticed during a wait for a lock on
+# Windows, or while the kernel's event loop has nothing to do.
+_POLL = 0.1
+_INTERRUPTED = "The run was paused by Interrupt."
 
 _open_runs: "weakref.WeakSet[Run]" = weakref.WeakSet()
 
@@ -43,16 +53,16 @@ def live(
         raise ValueError(f"speed must be a number of steps a second above zero, not {speed!r}")
     count = trainer.steps_for(epochs, steps)
     scene = Scene(trainer)
-    scene.look(tab=tabs.checked(tab), layer=layer)
+    scene.select(tab=tabs.checked(tab), layer=layer)
 
-    now = kernel.current_execution()
+    now = jupyter.current_execution()
     for run in list(_open_runs):
         then = run._execution
         if now and then and then.cell == now.cell and then != now:
-            run._call(partial(run._close, leave_still=False))  # its output has been cleared
+            run._call(partial(run._close, was_cleared=then.is_cell))
         elif run.trainer.model is trainer.model:
             run.close()
-    limit = speed if speed and kernel.is_attended() else math.inf
+    limit = speed if speed and jupyter.is_attended() else math.inf
     return Run(Loop(trainer, count, limit, paused), scene)
 
 
@@ -61,13 +71,14 @@ class Run:
 
     def __init__(self, loop: Loop, scene: Scene) -> None:
         self._loop, self._scene = loop, scene
-        self._execution, self._attended = kernel.current_execution(), kernel.is_attended()
+        self._execution, self._attended = jupyter.current_execution(), jupyter.is_attended()
         self._output = (
             LiveOutput(loop, scene, self._close) if self._attended else Output(loop, scene)
         )
-        loop.on_end = self._on_end  # Through this, a run that trains outlives its variable.
+        self._output.display()
+        loop.on_end = self._on_end  # This reference keeps a run alive while it trains.
         _open_runs.add(self)
-        kernel.on_idle_interrupt(_pause_all)
+        jupyter.call_on_interrupt(_interrupt_all)
         loop.submit(lambda: None)
 
     @property
@@ -76,19 +87,20 @@ class Run:
 
     @property
     def timeline(self) -> Timeline:
-        """The states kept for rewinding, and the branches left behind by forks."""
+        """The states kept for rewinding, and the earlier runs from before each fork or reset."""
         return self._loop.timeline
 
     @property
     def state(self) -> str:
-        """One of "training", "paused", "finished" and "failed"; or "closed", if cut short."""
+        """Is "training", "paused", "finished" or "failed"; or "closed" if closed before its end."""
         return "closed" if self._loop.closed and self._loop.state == "paused" else self._loop.state
 
     def pause(self) -> None:
         self._call(self._loop.pause)
 
     def resume(self) -> None:
-        """Carry on. A finished run trains for one more epoch."""
+        """Train on. A finished run trains for one more epoch."""
+        self._show_if_unseen()
         self._call(self._loop.resume)
 
     def step(self) -> None:
@@ -100,7 +112,7 @@ class Run:
         self._call(self._loop.reset)
 
     def change(self, **settings: Any) -> None:
-        """Set `lr`, `optimizer`, `precision`, `loss_scale` or `algorithm={layer: name}`."""
+        """Set `lr`, `optimizer`, `schedule`, `precision`, `loss_scale` or `algorithm`."""
         self._call(partial(self._loop.change, **settings))
 
     def rewind(self, step: int) -> None:
@@ -109,65 +121,100 @@ class Run:
 
     def fork(self, **settings: Any) -> None:
         """After `rewind`: keep the old run as a branch, and train on with what `change` takes."""
+        self._show_if_unseen()
         self._call(partial(self._loop.fork, **settings))
 
     def close(self) -> None:
-        """Stop for good, and replace the dashboard with a picture of its open tab."""
+        """End the run, and replace the dashboard with a picture of its open tab."""
         self._call(self._close)
 
     def still(self, *, tab: str | None = None) -> "Figure":
         """A tab as a matplotlib figure; by default, the one that is open."""
         name = tabs.checked(tab or self._scene.tab)
-        return self._call(partial(self._output.sketch, name))()
+        return self._call(partial(self._output.prepare_figure, name))()
 
     def wait(self, *, timeout: float | None = None) -> None:
-        """Block until the run ends, and raise what it failed with. In a notebook, `await` it."""
-        try:
-            self._outcome().result(timeout)
-        except KeyboardInterrupt:
-            self.pause()
-            raise
+        """Block until the run ends, and raise its error if it failed. In a notebook, `await` it."""
+        with self._waiting() as outcome:
+            _result(outcome, timeout)
 
     def __await__(self) -> Generator[Any, None, None]:
-        try:  # The shield keeps an interrupted `await` from cancelling the outcome itself.
-            yield from asyncio.shield(asyncio.wrap_future(self._outcome())).__await__()
-        except asyncio.CancelledError:
-            self.pause()
-            raise
+        with self._waiting() as outcome:
+            while not outcome.done():
+                yield from asyncio.sleep(_POLL).__await__()
+            outcome.result()
 
     def __repr__(self) -> str:
         return f"<Run: {self.state} at step {self.trainer.step:,} of {self._loop.goal:,}>"
 
     def _ipython_display_(self) -> None:
-        """In the cell that started it, the dashboard says it all."""
-        if kernel.current_execution() != self._execution:
+        """Show the dashboard, unless `live` has just shown it in this cell."""
+        if jupyter.in_notebook() and jupyter.current_execution() == self._execution:
+            return
+        if self._attended and not self._loop.closed:
+            self._output.display()
+        else:
             print(repr(self))
 
-    def _outcome(self) -> "Future[None]":
-        if self.state == "paused" and not self._attended:  # Nobody is there to press Resume.
-            self.resume()
-        return self._loop.outcome
+    @contextlib.contextmanager
+    def _waiting(self) -> Iterator["Future[None]"]:
+        """Give the run's outcome. A run that a cell waits for trains on without a dashboard."""
+        self._loop.waiters.add(waiter := object())
+        try:
+            if not self._loop.outcome.done():
+                self._show_if_unseen()
+                self._loop.submit(self._resume_for_waiter)
+            yield self._loop.outcome
+        except (KeyboardInterrupt, asyncio.CancelledError) as interrupt:
+            if isinstance(interrupt, KeyboardInterrupt):
+                _interrupt_all()
+            self._call(partial(self._loop.pause, _INTERRUPTED))
+            # The exception goes on, to stop the cell. IPython shows this text as its traceback.
+            text = f"Interrupted. The run is {self.state} at step {self.trainer.step:,}."
+            vars(interrupt)["_render_traceback_"] = lambda: [text]
+            raise
+        finally:
+            self._loop.waiters.remove(waiter)
+
+    def _show_if_unseen(self) -> None:
+        if not self._loop.closed and self._output.is_unseen():
+            self._output.display()
 
     def _call(self, action: Callable[[], Any]) -> Any:
-        return self._loop.submit(action).result()
+        return _result(self._loop.submit(action))
 
     # ---- In the loop's thread
 
+    def _resume_for_waiter(self) -> None:
+        """Resume, unless a person has paused the run and can press Resume."""
+        if self.state == "paused" and (not self._attended or self._loop.pause_reason == UNSEEN):
+            self._loop.resume()
+
     def _on_end(self) -> None:
         if isinstance(self._loop.error, FloatingPointError):
-            self._scene.look(tab="Diagnosis")
+            self._scene.select(tab="Diagnosis")
         self._output.show_end()
 
-    def _close(self, *, leave_still: bool = True) -> None:
+    def _close(self, *, was_cleared: bool = False) -> None:
         if self in _open_runs:
             _open_runs.remove(self)
             self._loop.pause()
             try:
-                self._output.close(leave_still)
+                self._output.close(was_cleared)
             finally:
                 self._loop.close()
 
 
-def _pause_all() -> None:
+def _result(future: "Future[Any]", timeout: float | None = None) -> Any:
+    """`future.result(timeout)`, in short waits that can be interrupted."""
+    deadline = math.inf if timeout is None else time.monotonic() + timeout
+    while not future.done():
+        if (left := deadline - time.monotonic()) <= 0:
+            raise TimeoutError(f"the run has not ended after {timeout:g} seconds")
+        concurrent.futures.wait([future], min(left, _POLL))
+    return future.result()
+
+
+def _interrupt_all() -> None:
     for run in list(_open_runs):
-        run._loop.submit(run._loop.pause)
+        run._loop.submit(partial(run._loop.pause, _INTERRUPTED))

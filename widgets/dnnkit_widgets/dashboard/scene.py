@@ -31,14 +31,14 @@ class Scene:
         self.compiled = False
         self.strokes: list[list[list[float]]] = []
         self.follows_drawing = False  # rather than the test image; whichever came last
-        self.choices = 0  # how many have been made
+        self.version = 0  # rises with each choice
 
         self.problem = ""  # what went wrong in the last look
         self.is_unfinished = False  # a tab has left some of its work for the next frame
         self.notes: dict[Any, Any] = {}
         self.notes_on: weakref.WeakKeyDictionary[Any, dict[Any, Any]] = weakref.WeakKeyDictionary()
 
-    def look(self, *, layer: str | None = None, tab: str | None = None, **others: Any) -> None:
+    def select(self, *, layer: str | None = None, tab: str | None = None, **others: Any) -> None:
         if layer is not None and layer not in self.places:
             raise ValueError(f"layer must be one of {', '.join(self.places)}, not {layer!r}")
         if layer is not None:
@@ -48,7 +48,7 @@ class Scene:
             setattr(self, name, others.get(name, getattr(self, name)))
         if others.keys() & {"image", "strokes"}:
             self.follows_drawing = bool(others.get("strokes"))
-        self.choices += 1
+        self.version += 1
 
     @cached_property
     def exam(self) -> Exam:
@@ -70,13 +70,19 @@ class Scene:
         return self.nearest(lambda layer: isinstance(layer, Conv))
 
     def weight_name(self) -> str | None:
-        """The main parameter of the nearest layer that has a matrix or filters."""
+        """The chosen layer's main parameter. If it has none, that of the nearest with a matrix."""
 
-        def matrices(layer: nn.Layer) -> list[str]:
-            return [name for name, p in layer.parameters().items() if len(p.shape) > 1]
+        def matrices(layer: nn.Layer) -> list[nn.Parameter]:
+            return [p for p in layer.parameters().values() if len(p.shape) > 1]
 
-        place = self.nearest(matrices)
+        place = self.places[self.layer] if self.has_weights else self.nearest(matrices)
         if place is None:
             return None
-        parameter = place.layer.parameters()[matrices(place.layer)[0]]
+        parameter = (matrices(place.layer) or list(place.layer.parameters().values()))[0]
         return next(name for name, p in self.trainer.model.parameters().items() if p is parameter)
+
+    @property
+    def has_weights(self) -> bool:
+        """Whether the chosen layer has parameters."""
+        layer = self.places[self.layer].layer
+        return layer is not None and bool(layer.parameters())

@@ -67,10 +67,11 @@ export function menu(label, onChange) {
  * A slider. `update(value, { min, max })` makes it go over whole numbers, and
  * `update(value, { stops })` over a list of values that includes `value`. The range stays as it is
  * during a drag. With `continuous: false`, a drag sends only the value at which it ends.
+ * `box` is a `numberBox` to show the value in.
  */
 export function slider(label, onChange, options = {}) {
-  const { min = 0, max = 1, format = String, continuous = true } = options;
-  const readout = element("output");
+  const { min = 0, max = 1, format = String, continuous = true, box } = options;
+  const readout = box?.element ?? element("output");
   const input = element("input", { type: "range", "aria-label": label, min, max });
   const field = element("label.dk-field.dk-slider", {}, element("span", {}, label), input, readout);
   const sent = requests(field, onChange, () => (continuous && isUnsent ? sendValue() : show()));
@@ -78,8 +79,10 @@ export function slider(label, onChange, options = {}) {
   const valueAtThumb = () => (stops ? stops[input.valueAsNumber] : input.valueAsNumber);
 
   function showReadout() {
-    setText(readout, format(valueAtThumb()));
-    input.setAttribute("aria-valuetext", readout.textContent);
+    const text = format(valueAtThumb());
+    if (box) box.update(text);
+    else setText(readout, text);
+    input.setAttribute("aria-valuetext", text);
   }
 
   function show() {

@@ -18,7 +18,7 @@ export class KernelLink {
     const { signal } = this.#listeners;
     const visibility = () => this.#post({ kind: "visibility", hidden: document.hidden });
     document.addEventListener("visibilitychange", visibility, { signal });
-    window.addEventListener("pagehide", () => this.#post({ kind: "closed" }), { signal });
+    window.addEventListener("pagehide", () => this.close(), { signal });
     this.#post({ kind: "opened", hidden: document.hidden });
   }
 

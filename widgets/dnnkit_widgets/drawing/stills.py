@@ -9,7 +9,6 @@ import math
 import textwrap
 from collections.abc import Sequence
 from functools import singledispatch
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -73,17 +72,11 @@ def sheet(frame: Frame, *, rows: Sequence[str] | None = None, title: str = "") -
     return figure
 
 
-def picture_bundle(figure: Figure, caption: str) -> tuple[dict[str, Any], dict[str, Any]]:
-    """A figure as a notebook's output, and that output's metadata."""
+def to_png(figure: Figure) -> str:
+    """The figure as a PNG file in base64, which is how notebooks store it."""
     png = io.BytesIO()
     figure.savefig(png, format="png")
-    return {"image/png": base64.b64encode(png.getvalue()).decode(), "text/plain": caption}, {}
-
-
-def spare_bundle(png: str) -> dict[str, str]:
-    """A picture to go under a live widget, which shows only when the widget cannot."""
-    page = Path(__file__).with_name("saved.html").read_text("utf-8")
-    return {"image/png": png, "text/html": page.replace("PNG", png)}
+    return base64.b64encode(png.getvalue()).decode()
 
 
 @singledispatch

@@ -5,7 +5,7 @@ import { KernelLink } from "./kernel-link.js";
 
 const ARRAY_TYPES = { float32: Float32Array, int32: Int32Array, uint8: Uint8Array };
 const NO_ANSWER =
-  "Python has not answered yet. If a cell is running, wait for it to end or interrupt it. " +
+  "Python has not answered yet. It may be busy: wait for the running cell to end, or interrupt it. " +
   "If the kernel was restarted, run this cell again.";
 
 /** JupyterLab would take arrow keys and letters as shortcuts. Save and Run still reach it. */
@@ -14,23 +14,37 @@ function keepFromNotebook(event) {
   if (!isCommand) event.stopPropagation();
 }
 
+/** Move a floating message to just under the control that has the focus. */
+function placeUnderFocus(message, root) {
+  const { top, height } = root.getBoundingClientRect();
+  const control = root.contains(document.activeElement) ? document.activeElement : null;
+  const offset = control ? control.getBoundingClientRect().bottom - top + 6 : 44;
+  message.style.top = `${Math.max(Math.min(offset, height - 56), 0)}px`;
+}
+
 /**
  * Make a view from `build(root, send)`, which fills `root` and returns a function that shows a
  * frame. `send("select", { layer })` calls `on_select(layer=...)` in Python. It returns a promise
  * that resolves when the answer has been drawn, or when the view reports that there is no answer.
+ * Errors appear in the element of class `dk-messages`, or else at the end of `root`.
  */
 export function defineView(build) {
   return ({ model, el }) => {
     const root = element("div.dk-view", { onkeydown: keepFromNotebook });
     const error = element("p.dk-alert.dk-error", { role: "alert", hidden: true });
     const noAnswer = element("p.dk-no-answer", { role: "status", hidden: true }, NO_ANSWER);
+    const hideSavedPicture = element("style");
     const link = new KernelLink(model, (overdue) => {
       noAnswer.hidden = !overdue;
     });
+    function send(command, options = {}) {
+      placeUnderFocus(noAnswer, root);
+      return link.send(command, options);
+    }
     el.append(root);
-    const show = build(root, (command, options = {}) => link.send(command, options));
-    root.prepend(noAnswer);
-    root.append(error);
+    const show = build(root, send);
+    (root.querySelector(".dk-messages") ?? root).append(error);
+    root.append(noAnswer, hideSavedPicture);
 
     let repaint = 0;
     function draw() {
@@ -39,6 +53,7 @@ export function defineView(build) {
       if (shown.frame) show(unpack(JSON.parse(shown.frame), shown.buffers));
       setText(error, shown.error);
       error.hidden = !shown.error;
+      setText(hideSavedPicture, `img.dk-saved-${shown.view} { display: none !important }`);
       link.confirm(shown);
     }
     function drawSoon() {

@@ -7,15 +7,12 @@ import threading
 import time
 from functools import cache
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import Any, ClassVar
 
 import anywidget
 import traitlets
 
 from dnnkit_widgets.drawing.frames import Frame, pack
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
 
 _HERE = Path(__file__).resolve().parent
 _RELATIVE_IMPORT = re.compile(r'from "(\.{1,2}/[^"]+)"')
@@ -23,7 +20,7 @@ _CSS_IMPORT = re.compile(r'@import "(.+)";')
 
 # A browser that gets frames faster than it can draw them falls further and further behind.
 _MAX_UNDRAWN = 7  # It confirms only every fifth frame, so it may be two frames behind.
-_SILENT_INTERVAL = 1.0  # seconds between frames while the browser confirms none
+_SILENT_INTERVAL = 0.5  # seconds between frames while the browser confirms none
 
 
 class View(anywidget.AnyWidget):
@@ -65,12 +62,6 @@ class View(anywidget.AnyWidget):
         """Describe what to show now: dicts, lists, numbers, text, NumPy arrays and charts."""
         raise NotImplementedError
 
-    def still(self) -> "Figure":
-        """The charts of the current frame as a matplotlib figure."""
-        from dnnkit_widgets.drawing.stills import sheet
-
-        return sheet(self.frame())
-
     def on_message(self, message: dict[str, Any]) -> None:
         """Handle a message from view.js."""
         if message["kind"] == "drawn":
@@ -107,10 +98,14 @@ class View(anywidget.AnyWidget):
             self._send_frame(self._shown.get("frame"), self._shown.get("buffers", []))
 
     @property
+    def is_behind(self) -> bool:
+        """Whether the browser has stopped confirming the frames that it gets."""
+        return self._sent - self._drawn >= _MAX_UNDRAWN
+
+    @property
     def wants_frame(self) -> bool:
-        """Whether the browser keeps up. Check this before each frame of an animation."""
-        undrawn = self._sent - self._drawn
-        return undrawn < _MAX_UNDRAWN or time.monotonic() - self._sent_at > _SILENT_INTERVAL
+        """Whether to send the next frame of an animation now."""
+        return not self.is_behind or time.monotonic() - self._sent_at > _SILENT_INTERVAL
 
     def show(self, frame: Frame) -> None:
         """Send a frame, from any thread."""
@@ -125,23 +120,17 @@ class View(anywidget.AnyWidget):
 
     def _send_frame(self, frame: str | None, buffers: list[bytes]) -> None:
         with self.lock:
+            if self.comm is None:  # It is closed, or a program runs the notebook.
+                return
             self._sent, self._sent_at = self._sent + 1, time.monotonic()
             self._shown = {
                 "number": self._sent,
+                "view": self.model_id,
                 "frame": frame,
                 "buffers": buffers,
                 "answered": self._answered,
                 "error": self._error,
             }
-
-    def _repr_mimebundle_(self, **kwargs: Any) -> Any:
-        """The widget, with a still for readers that have no kernel."""
-        from dnnkit_widgets.drawing.stills import picture_bundle
-
-        self.show(self.frame())
-        live, _ = super()._repr_mimebundle_(**kwargs) or ({}, {})
-        data, metadata = picture_bundle(self.still(), self.caption)
-        return live | data, metadata
 
 
 @cache

@@ -3,7 +3,7 @@
 import { BarChart } from "../../drawing/bar-chart.js";
 import { card } from "../../drawing/card.js";
 import { element, setText } from "../../drawing/dom.js";
-import { count, number } from "../../drawing/format.js";
+import { number } from "../../drawing/format.js";
 import { button, menu, slider, toggle } from "../../drawing/inputs.js";
 
 /** The race for one direction of a convolution, and a menu that overrules it. */
@@ -27,56 +27,65 @@ export function algorithmCard(direction, send) {
 }
 
 export function lossScaleSlider(send) {
-  const format = (exponent) => `× ${number(2 ** exponent)}`;
-  const onChange = (exponent) => send("loss_scale", { scale: 2 ** exponent });
-  const input = slider("loss scale", onChange, { max: 24, format });
+  let scale = 1;
+  const setScale = (wanted) => send("loss_scale", { scale: wanted });
+  const format = (value) => `× ${number(value)}`;
+  const input = slider("loss scale", setScale, { format, continuous: false });
   const mode = toggle("Scaling", { false: "Fixed", true: "Dynamic" }, (dynamic) =>
-    dynamic === "true" ? send("loss_scale", { scale: "dynamic" }) : onChange(input.input.value),
+    setScale(dynamic === "true" ? "dynamic" : scale),
   );
   return {
     element: element("div.dk-row", {}, input.element, mode.element),
-    update({ exponent, dynamic }) {
-      input.update(exponent);
-      mode.update(dynamic);
+    update(spec) {
+      scale = spec.scale;
+      input.update(scale, { stops: spec.stops });
+      mode.update(spec.dynamic);
     },
   };
 }
 
 /** A slider over the kept states. */
-export function scrubber(send) {
-  let kept = [];
-  const format = (index) => `step ${count(kept[index] ?? 0)}`;
-  const input = slider("go to", (index) => send("rewind", { step: kept[index] }), { format });
+export function rewindSlider(send) {
+  const format = (step) => `step ${number(step)}`;
+  const input = slider("go to", (step) => send("rewind", { step }), { format });
   return {
     element: input.element,
-    update({ steps, position }) {
-      kept = steps;
-      input.update(position, { max: steps.length - 1 });
-    },
+    update: ({ steps, step }) => input.update(step, { stops: steps }),
   };
 }
 
 /** "Change the … to …", and a button. `changes` maps each setting to the values it may take. */
 export function forkForm(send) {
-  let changes = {};
-  const value = menu("to", () => showValues());
-  const showValues = () => {
-    const options = changes[setting.input.value];
-    value.element.hidden = options.length === 0;
-    value.update(options, options.includes(value.input.value) ? value.input.value : options[0]);
+  let spec;
+  const chosen = { setting: "", value: "" };
+  const choose = (field) => (wanted) => {
+    chosen[field] = wanted;
+    show();
   };
-  const setting = menu("change", (name) => {
-    setting.update(Object.keys(changes), name);
-    showValues();
-  });
+  const [setting, value] = [menu("change", choose("setting")), menu("to", choose("value"))];
   const fork = () => send("fork", { setting: setting.input.value, value: value.input.value });
   const submit = button("Fork here", fork, { primary: true });
+  const later = element("p.dk-later");
+
+  function show() {
+    const firstIn = (options, ...wanted) =>
+      wanted.find((each) => options.includes(each)) ?? options[0];
+    const settings = Object.keys(spec.changes);
+    const name = firstIn(settings, chosen.setting);
+    const values = spec.changes[name];
+    setting.update(settings, name);
+    value.update(values, firstIn(values, chosen.value, spec.suggested));
+    value.element.hidden = values.length === 0;
+    later.hidden = !spec.later;
+    setText(later, spec.later);
+  }
+
+  const row = element("div.dk-row", {}, setting.element, value.element, submit);
   return {
-    element: element("div.dk-row", {}, setting.element, value.element, submit),
-    update(spec) {
-      changes = spec.changes;
-      setting.update(Object.keys(changes), setting.input.value || Object.keys(changes)[0]);
-      showValues();
+    element: element("div", {}, row, later),
+    update(next) {
+      spec = next;
+      show();
     },
   };
 }

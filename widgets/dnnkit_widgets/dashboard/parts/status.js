@@ -1,15 +1,17 @@
-// The line above the tabs: what the run is doing, its vital numbers, and anything that went wrong.
+// The line above the tabs: the run's state and main numbers, and its errors and notices.
 
 import { element, listIn, setText } from "../../drawing/dom.js";
 import { UNITS } from "../../drawing/format.js";
 
-function figure() {
+const SILENCE = 10_000; // milliseconds without a frame, after which "training" may be untrue
+
+function reading() {
   const [label, value] = [element("span"), element("b")];
   const node = element("div", {}, label, value);
-  const update = (reading) => {
-    node.dataset.reading = reading.label;
-    setText(label, reading.label);
-    setText(value, reading.value === null ? "–" : UNITS[reading.unit](reading.value));
+  const update = (spec) => {
+    node.dataset.reading = spec.label;
+    setText(label, spec.label);
+    setText(value, spec.value === null ? "–" : UNITS[spec.unit](spec.value));
   };
   return { element: node, update };
 }
@@ -18,16 +20,25 @@ export function statusLine() {
   const state = element("span.dk-state", { role: "status" });
   const subject = element("span.dk-subject");
   const readings = element("div.dk-readings");
-  const showReadings = listIn(readings, figure);
+  const showReadings = listIn(readings, reading);
   const progress = element("progress", { max: 1, "aria-label": "Progress of the run" });
   const error = element("p.dk-alert.dk-failure", { role: "alert", hidden: true });
   const notice = element("p.dk-alert.dk-notice", { hidden: true });
   const line = element("div.dk-status", {}, element("div", {}, state, subject), readings);
+  let silence = 0;
+
+  function showState(text) {
+    state.dataset.state = text;
+    setText(state, text);
+  }
+
   return {
-    element: element("div", {}, line, progress, error, notice),
+    element: element("div", {}, line, progress),
+    messages: element("div.dk-messages", {}, error, notice),
     update(status) {
-      state.dataset.state = status.state;
-      setText(state, status.state);
+      showState(status.state);
+      clearTimeout(silence);
+      if (status.state === "training") silence = setTimeout(showState, SILENCE, "no answer");
       setText(subject, status.subject);
       showReadings(status.readings);
       progress.value = status.progress;

@@ -80,9 +80,9 @@ def _idle(snapshot: Snapshot) -> Bars | None:
 
 def _batch_norm(scene: Scene, snapshot: Snapshot) -> Frame:
     place = scene.nearest(lambda layer: isinstance(layer, BatchNorm))
-    if place is None or place.name not in snapshot._trace.batch_statistics:
+    if place is None or place.name not in snapshot.batch_norms:
         return {}
-    norm = snapshot._batch_norm(place.name)
+    norm = snapshot.batch_norms[place.name]
 
     def chart(what: str, batch: np.ndarray, running: np.ndarray | None) -> Lines:
         channels = np.arange(min(len(batch), _MOST_CHANNELS))

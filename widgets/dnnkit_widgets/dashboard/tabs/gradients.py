@@ -6,7 +6,7 @@ from dnnkit.training import Snapshot
 from dnnkit_widgets.dashboard.loop import Loop
 from dnnkit_widgets.dashboard.scene import Scene
 from dnnkit_widgets.dashboard.tabs import curves, maps
-from dnnkit_widgets.dashboard.tabs.overview import scale_note, strip
+from dnnkit_widgets.dashboard.tabs.overview import scale_note, strip, weight_card
 from dnnkit_widgets.drawing.charts import Axis, HeatMap, Lines, Mark, Table
 from dnnkit_widgets.drawing.frames import Frame
 
@@ -34,17 +34,16 @@ def panel(scene: Scene, loop: Loop) -> Frame:
         "not_finite": _not_finite(snapshot),
     }
     if weight and weight in snapshot.weight_gradients:
-        title, image = f"Gradient of {weight}", scene.trainer.data.train.images.shape[1:]
-        frame["weight_gradients"] = maps.weight_maps(
-            title, snapshot.weight_gradients, weight, image
-        )
+        title = f"Gradient of {weight}"
+        frame["weight_gradients"] = weight_card(scene, title, snapshot.weight_gradients, weight)
     return frame
 
 
 def _not_finite(snapshot: Snapshot) -> Table | None:
-    if math.isfinite(snapshot.loss) and not any(s.not_finite for s in snapshot._arriving.values()):
+    gradients = snapshot.gradients.statistics
+    if math.isfinite(snapshot.loss) and not any(s.not_finite for s in gradients.values()):
         return None
-    outputs, gradients = snapshot.activations.statistics, snapshot.gradients.statistics
+    outputs = snapshot.activations.statistics
     rows = [
         [name, s.not_finite, gradients[name].not_finite, s.count] for name, s in outputs.items()
     ]

@@ -1,8 +1,8 @@
 """Network: the model's graph as it was written, or as it was compiled."""
 
+from dnnkit import nn
 from dnnkit._util.units import format_shape
 from dnnkit.plan import Plan
-from dnnkit.plan.fused import Fused
 from dnnkit_widgets.dashboard.charts import Diagram, Node
 from dnnkit_widgets.dashboard.loop import Loop
 from dnnkit_widgets.dashboard.scene import Scene
@@ -20,38 +20,39 @@ def panel(scene: Scene, loop: Loop) -> Frame:
     total = sum(node.parameters for node in nodes)
     note = f"{total:,} parameters · times of both passes, on a batch of {scene.trainer.batch_size}"
     diagram = Diagram("Layers", nodes, scene.compiled, scene.layer, note=note)
-    return {"diagram": diagram, **inspection(scene, scene.snapshot())}
+    return {"diagram": diagram, **inspection(scene, loop, scene.snapshot())}
+
+
+def _parameter_count(layer: nn.Layer) -> int:
+    return sum(parameter.data.size for parameter in layer.parameters().values())
 
 
 def _as_compiled(scene: Scene, plan: Plan) -> list[Node]:
     seconds: dict[str, float] = {}
     for timing in plan.profile().timings:
         seconds[timing.step.name] = seconds.get(timing.step.name, 0) + timing.seconds
-    algorithms = {step.name: step.algorithm for step in plan.steps}
-    for node, chosen in plan._choices.items():  # in the order of the directions
-        algorithms[node.name] = ", ".join(dict.fromkeys(c.algorithm.name for c in chosen.values()))
-
-    graph = plan._graph
-    rows = {node: row for row, node in enumerate((*graph._inputs, *graph._nodes))}
     first = next(iter(scene.places.values()))
     nodes = [Node(first.name, "Input", "other", format_shape(first.shape), [], layers=[first.name])]
-    for node in graph._nodes:
-        parts = node.layer.parts if isinstance(node.layer, Fused) else [node.layer]
-        covered = [scene.places[name].layer for name in node.covers]
+    rows: dict[str, int] = {}  # of the steps so far; any other name is the input, in row 0
+    for step in (step for step in plan.steps if step.direction == "forward"):
+        layers = [scene.places[name].layer for name in step.layers]
+        choices = plan.choices.get(step.layers[0], {}) if layers else {}
+        algorithms = dict.fromkeys(choice.algorithm.name for choice in choices.values())
         nodes.append(
             Node(
-                node.name,
-                " + ".join(part._title().partition("(")[0] for part in parts),
-                family_of(covered[0] if covered else None),
-                format_shape(node.shape[1:]),
-                [rows[source] for source in node.inputs],  # type: ignore[index]
-                layers=node.covers,
-                tooltip="\n".join([f"{node.layer._title()} in {node.layer.layout}", node.note]),
-                parameters=sum(p.data.size for p in node.layer.parameters().values()),
-                seconds=seconds[node.name],
-                algorithm=algorithms[node.name],
+                step.name,
+                step.operation.partition("(")[0],
+                family_of(layers[0] if layers else None),
+                format_shape(step.shape[1:]),
+                [rows.get(source, 0) for source in step.inputs],
+                layers=step.layers,
+                tooltip=f"{step.operation} in {step.layout}\n{step.note}",
+                parameters=sum(map(_parameter_count, layers)),
+                seconds=seconds[step.name],
+                algorithm=", ".join(algorithms) or step.algorithm,
             )
         )
+        rows[step.name] = len(nodes) - 1
     return nodes
 
 
@@ -70,8 +71,8 @@ def _as_written(scene: Scene, compiled: list[Node]) -> list[Node]:
                 format_shape(place.shape),
                 [rows[source] for source in place.inputs],
                 layers=[name],
-                tooltip=layer._title() if layer else "",
-                parameters=sum(p.data.size for p in layer.parameters().values()) if layer else 0,
+                tooltip=repr(layer) if layer else "",
+                parameters=_parameter_count(layer) if layer else 0,
                 seconds=step.seconds if leads else None,
                 algorithm=step.algorithm if leads else f"fused with {step.layers[0]}",
             )

@@ -7,9 +7,11 @@ from dnnkit._util.units import format_shape
 from dnnkit.nn.activations import Activation
 from dnnkit.nn.batch_norm import BatchNorm
 from dnnkit.training import Snapshot
+from dnnkit.training.inspection.snapshot import Arrays
 from dnnkit_widgets.dashboard.loop import Loop
 from dnnkit_widgets.dashboard.scene import Scene
 from dnnkit_widgets.dashboard.tabs import maps, predictions, races
+from dnnkit_widgets.drawing.charts import HeatMap
 from dnnkit_widgets.drawing.frames import Frame
 
 
@@ -36,7 +38,7 @@ def strip(scene: Scene) -> list[dict[str, Any]]:
                 "kind": kind_of(place.layer),
                 "family": family_of(place.layer),
                 "shape": format_shape(place.shape),
-                "description": place.layer._title() if place.layer else "standardised pixels",
+                "description": repr(place.layer) if place.layer else "standardised pixels",
             }
             for place in scene.places.values()
         ]
@@ -47,17 +49,24 @@ def scale_note(snapshot: Snapshot) -> str:
     return "" if snapshot.loss_scale == 1 else f"× {snapshot.loss_scale:g}"
 
 
-def inspection(scene: Scene, snapshot: Snapshot) -> Frame:
+def weight_card(scene: Scene, title: str, arrays: Arrays, name: str) -> HeatMap:
+    """Maps of a parameter, with a note if it belongs to another layer than the chosen one."""
+    card = maps.weight_maps(title, arrays, name, scene.trainer.data.train.images.shape[1:])
+    if not scene.has_weights:
+        card.note = " · ".join(filter(None, [f"{scene.layer} has none", card.note]))
+    return card
+
+
+def inspection(scene: Scene, loop: Loop, snapshot: Snapshot) -> Frame:
     """The chosen layer's output for the chosen image, its gradient, its filters and algorithms."""
     layer, weight = scene.layer, scene.weight_name()
-    image_shape = scene.trainer.data.train.images.shape[1:]
     return {
         "activations": maps.feature_maps(f"Output of {layer}", snapshot.activations, layer),
         "gradients": maps.feature_maps(
             "Its gradient", snapshot.gradients, layer, palette="signed", note=scale_note(snapshot)
         ),
-        "filters": weight and maps.weight_maps(weight, snapshot.weights, weight, image_shape),
-        **races.contests(scene),
+        "filters": weight and weight_card(scene, weight, snapshot.weights, weight),
+        **races.contests(scene, loop),
         **predictions.gallery(scene),
     }
 
@@ -66,9 +75,8 @@ def panel(scene: Scene, loop: Loop) -> Frame:
     snapshot, layer, weight = scene.snapshot(), scene.layer, scene.weight_name()
     return {
         "layers": strip(scene),
-        **inspection(scene, snapshot),
+        **inspection(scene, loop, snapshot),
         "activation_histogram": maps.distribution("Outputs", snapshot.activations, layer, "blue"),
         "gradient_histogram": maps.gradient_sizes(snapshot.gradients, layer),
-        "weight_histogram": weight
-        and maps.distribution("Weights", snapshot.weights, weight, "green"),
+        "weight_histogram": weight and maps.distribution(weight, snapshot.weights, weight, "green"),
     }

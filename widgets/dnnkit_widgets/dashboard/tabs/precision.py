@@ -1,7 +1,6 @@
 """Precision: where the gradients lie among the powers of two that each format can hold."""
 
 import functools
-import math
 import operator
 
 from dnnkit.training.inspection.statistics import representable
@@ -13,7 +12,7 @@ from dnnkit_widgets.drawing.frames import Frame
 
 
 def history(scene: Scene, loop: Loop) -> Frame:
-    trainer = loop.trainer
+    trainer, setting = loop.trainer, loop.trainer.loss_scale_setting
     scales = [curves.series(scene, trainer.history, "loss_scale", "", "green", band=False)]
     return {
         "loss": curves.loss(scene, loop),
@@ -21,8 +20,9 @@ def history(scene: Scene, loop: Loop) -> Frame:
         "loss_scale": {
             "title": "Scale the loss",
             "note": "every gradient moves with it; only float16 has anything to gain",
-            "exponent": round(math.log2(trainer.loss_scale)),
-            "dynamic": trainer._scale.dynamic,
+            "scale": trainer.loss_scale,
+            "stops": sorted({*(2.0**exponent for exponent in range(25)), trainer.loss_scale}),
+            "dynamic": setting == "dynamic" or (setting, trainer.precision) == ("auto", "float16"),
         },
     }
 

@@ -69,7 +69,7 @@ def panel(scene: Scene, loop: Loop) -> Frame:
     worst, asked = wrong[:_MISTAKES], int((exam.guesses >= 0).sum())
     answers = zip(exam.indices[worst], exam.guesses[worst], exam.confidence[worst], strict=True)
     note = f"{maps.share(asked, len(test))} test images"
-    if len(classes) < trainer._objective.output[0]:
+    if len(classes) < list(scene.places.values())[-1].shape[0]:
         note += f", the {len(classes)} most confused classes"
     return {
         "confusion": HeatMap(

@@ -9,6 +9,7 @@ from dnnkit.kernels.conv import DIRECTIONS, Algorithm, ConvProblem
 from dnnkit.tuning import Rejected, usable_settings
 from dnnkit.tuning.registry import candidates
 from dnnkit_widgets.dashboard.charts import Contest
+from dnnkit_widgets.dashboard.loop import Loop
 from dnnkit_widgets.dashboard.scene import Scene
 from dnnkit_widgets.drawing.charts import Axis
 from dnnkit_widgets.drawing.frames import Frame
@@ -25,23 +26,25 @@ def refusal(algorithm: Algorithm, problem: ConvProblem, deterministic: bool) -> 
     return ""
 
 
-def contests(scene: Scene) -> Frame:
+def contests(scene: Scene, loop: Loop) -> Frame:
     if (place := scene.convolution) is None:
         return {}
     chosen = scene.trainer.plan.choices.get(place.name)
     if chosen is None:  # a student's subclass, which the plan runs as it is
         return {}
-    return {d: _contest(scene, place.name, d, chosen.get(d)) for d in DIRECTIONS}
+    return {d: _contest(scene, loop, place.name, d, chosen.get(d)) for d in DIRECTIONS}
 
 
-def _contest(scene: Scene, layer: str, direction: str, choice: tuning.Choice | None) -> Contest:
+def _contest(
+    scene: Scene, loop: Loop, layer: str, direction: str, choice: tuning.Choice | None
+) -> Contest:
     title, axis = f"{layer} {direction.replace('_', ' ')}", Axis(unit="seconds", low=0)
     if choice is None:
         cause = "it is frozen" if direction == "backward_weights" else "no layer before it learns"
         why = f"Not needed: {cause}."
         return Contest(title, [], [], axis, layer=layer, options=[], requested="", summary=why)
 
-    requested, running = scene.places[layer].layer._forced(direction), choice.algorithm.name
+    requested, running = loop.timeline.algorithm(layer, direction), choice.algorithm.name
     if choice.race and requested == "auto":  # Forcing one runs no race, so remember this one.
         scene.notes["race", choice.problem] = choice.race
     race = scene.notes.get(("race", choice.problem))

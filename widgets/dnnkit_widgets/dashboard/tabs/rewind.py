@@ -8,11 +8,12 @@ from dnnkit_widgets.dashboard.loop import Loop
 from dnnkit_widgets.dashboard.scene import Scene
 from dnnkit_widgets.dashboard.tabs import curves
 from dnnkit_widgets.dashboard.tabs.races import refusal
+from dnnkit_widgets.dashboard.tabs.status import later_changes
 from dnnkit_widgets.drawing.charts import Axis, Colour, Table
 from dnnkit_widgets.drawing.frames import Frame
 
 _COLOURS: tuple[Colour, ...] = ("orange", "green", "purple", "sky")
-_FACTORS = (0.01, 0.1, 0.3, 3, 10, 100)
+_RATES = [float(f"{m}e{power}") for power in range(-5, 1) for m in (1, 2, 5)] + [10]
 _OPTIMIZERS = {
     "SGD at 0.05": optim.SGD(lr=0.05),
     "SGD with momentum at 0.05": optim.SGD(lr=0.05, momentum=0.9),
@@ -33,7 +34,7 @@ def history(scene: Scene, loop: Loop) -> Frame:
     events = [[event.text, event.step] for event in reversed(whole.events[-50:])]
     return {
         "branches": curves.over_steps("Loss of each run", loop, lines, Axis(log=True)),
-        "kept": {"title": "Rewind", "steps": steps, "position": steps.index(step)},
+        "kept": {"title": "Rewind", "steps": steps, "step": step},
         "events": Table("Changes made by hand", {"change": "text", "after step": "number"}, events)
         if events
         else None,
@@ -42,7 +43,7 @@ def history(scene: Scene, loop: Loop) -> Frame:
 
 def panel(scene: Scene, loop: Loop) -> Frame:
     trainer = scene.trainer
-    rates = [f"{trainer.optimizer.lr * factor:.3g}" for factor in _FACTORS]
+    rates = [f"{rate:g}" for rate in sorted({*_RATES, loop.first_rate})]
     precisions = [p for p in ("float16", "bfloat16", "float32") if p != trainer.precision]
     changes = {"learning rate": rates, "optimiser": list(_OPTIMIZERS), "precision": precisions}
     for layer, chosen in trainer.plan.choices.items():
@@ -58,8 +59,18 @@ def panel(scene: Scene, loop: Loop) -> Frame:
                     for c in chosen.values()
                 )
             ]
-    note = "and keep the old run to compare with"
-    return {"fork": {"title": "Fork", "note": note, "changes": changes | {"nothing": []}}}
+    later = later_changes(loop)
+    suggested = loop.first_rate if loop.first_rate != trainer.lr else trainer.lr / 10
+    return {
+        "fork": {
+            "title": "Fork",
+            "note": "and keep the old run to compare with",
+            "changes": changes | {"nothing": []},
+            "suggested": min(rates, key=lambda rate: abs(float(rate) - suggested)),
+            "later": later
+            and f"A fork repeats these later changes, unless it sets the same setting: {later}.",
+        }
+    }
 
 
 def settings_for(setting: str, value: str) -> dict[str, Any]:

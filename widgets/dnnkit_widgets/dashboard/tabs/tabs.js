@@ -7,7 +7,7 @@ import { Histogram } from "../../drawing/histogram.js";
 import { menu, toggle } from "../../drawing/inputs.js";
 import { LineChart } from "../../drawing/line-chart.js";
 import { Table } from "../../drawing/table.js";
-import { algorithmCard, forkForm, lossScaleSlider, scrubber } from "../parts/choosers.js";
+import { algorithmCard, forkForm, lossScaleSlider, rewindSlider } from "../parts/choosers.js";
 import { Diagram } from "../parts/diagram.js";
 import { findings } from "../parts/findings.js";
 import { Gallery } from "../parts/gallery.js";
@@ -18,10 +18,10 @@ import { layerStrip } from "../parts/strip.js";
 const lines = (span, height) => card(new LineChart({ height }), { span });
 const maps = (span, height) => card(new HeatMap({ height }), { span });
 const histogram = (span, height) => card(new Histogram({ height }), { span });
-const strip = (send) => layerStrip((layer) => send("look", { layer }));
+const strip = (send) => layerStrip((layer) => send("select", { layer }));
 
 function gallery(send, span) {
-  return card(new Gallery({ onPick: (image) => send("look", { image }) }), { span });
+  return card(new Gallery({ onPick: (image) => send("select", { image }) }), { span });
 }
 
 function algorithms(send) {
@@ -40,7 +40,7 @@ function cardWith(input, show, chart, span) {
 
 /** Maps of a layer's channels, with a menu of pages where they are too many to show at once. */
 function pagedMaps(send, span, height) {
-  const pages = menu("channels", (first) => send("look", { channel: Number(first) }));
+  const pages = menu("channels", (first) => send("select", { channel: Number(first) }));
   const show = (spec) => {
     pages.element.hidden = spec.pages.length < 2;
     pages.update(spec.pages, spec.page);
@@ -65,8 +65,8 @@ const Overview = (send) =>
 
 function Network(send) {
   const views = { false: "As written", true: "As compiled" };
-  const view = toggle("View", views, (value) => send("look", { compiled: value === "true" }));
-  const diagram = new Diagram({ onPick: (layer) => layer && send("look", { layer }) });
+  const view = toggle("View", views, (value) => send("select", { compiled: value === "true" }));
+  const diagram = new Diagram({ onPick: (layer) => layer && send("select", { layer }) });
   return board({
     diagram: cardWith(view, (spec) => view.update(spec.compiled), diagram, 12),
     activations: maps(4, 170),
@@ -114,7 +114,7 @@ const Predictions = (send) =>
     confusion: maps(5, 330),
     mistakes: gallery(send, 7),
     predictions: gallery(send, 12),
-    pad: card(new Pad({ onDraw: (strokes) => send("draw", { strokes }) }), { span: 3 }),
+    pad: card(new Pad({ onDraw: (strokes) => send("select", { strokes }) }), { span: 3 }),
     seen: maps(4, 200),
     verdict: card(new BarChart(), { span: 5 }),
     ...Object.fromEntries([0, 1, 2, 3].map((stage) => [`stage_${stage}`, maps(3, 150)])),
@@ -130,7 +130,7 @@ const Diagnosis = () =>
 const Rewind = (send) =>
   board({
     branches: lines(12, 280),
-    kept: card(scrubber(send), { span: 4 }),
+    kept: card(rewindSlider(send), { span: 4 }),
     fork: card(forkForm(send), { span: 8 }),
     events: card(new Table({ height: 160 })),
   });

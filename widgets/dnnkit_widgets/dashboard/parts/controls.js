@@ -1,0 +1,63 @@
+// The buttons and sliders above the tabs. Shows what `controls` in tabs/status.py describes.
+
+import { element, setText } from "../../drawing/dom.js";
+import { number } from "../../drawing/format.js";
+import { button, numberBox, slider } from "../../drawing/inputs.js";
+
+const MAIN_LABELS = {
+  training: "Pause",
+  paused: "Resume",
+  finished: "One more epoch",
+  failed: "Try again",
+};
+
+/** A rate as a person would type it, such as 0.03 or 1e-5. */
+function rateText(rate) {
+  const rounded = Number(rate.toPrecision(6));
+  return rounded > 0 && (rounded < 1e-4 || rounded >= 1e5) ? rounded.toExponential() : `${rounded}`;
+}
+
+export function controls(send) {
+  let mainCommand = ["pause"];
+  const main = button("", () => send(...mainCommand), { primary: true });
+  const plain = (label, command, title) =>
+    Object.assign(
+      button(label, () => send(command)),
+      { title },
+    );
+
+  const setRate = (rate) => send("rate", { rate });
+  const rateBox = numberBox("learning rate as a number", setRate);
+  const rate = slider("learning rate", setRate, {
+    format: rateText,
+    continuous: false,
+    box: rateBox,
+  });
+  const scheduled = element("span.dk-scheduled", { hidden: true });
+
+  const setSpeed = (speed) => send("speed", { speed: speed === Infinity ? null : speed });
+  const format = (speed) => (speed === Infinity ? "full" : `${number(speed)} steps/s`);
+  const speed = slider("speed", setSpeed, { format });
+
+  const buttons = element(
+    "div.dk-buttons",
+    {},
+    main,
+    plain("Step", "step", "Train on one batch"),
+    plain("Reset", "reset", "Go back to the start of this run"),
+    plain("Close", "close", "Stop, and leave a picture in the notebook"),
+  );
+  rate.element.classList.add("dk-rate");
+  rate.element.append(scheduled);
+  return {
+    element: element("div.dk-row.dk-controls", {}, buttons, rate.element, speed.element),
+    update(state, spec) {
+      setText(main, MAIN_LABELS[state]);
+      mainCommand = state === "training" ? ["pause"] : ["train", { until: spec.until }];
+      rate.update(spec.rate, { stops: spec.rates });
+      speed.update(spec.speed, { stops: spec.speeds });
+      scheduled.hidden = spec.scheduled_rate === null;
+      if (!scheduled.hidden) setText(scheduled, `× schedule = ${number(spec.scheduled_rate, 2)}`);
+    },
+  };
+}

@@ -1,0 +1,102 @@
+"""What the widgets need to know about the Jupyter kernel that they run in."""
+
+import os
+import signal
+import socket
+import threading
+from collections.abc import Callable
+from functools import cache
+from typing import Any, NamedTuple
+
+from IPython import get_ipython
+
+
+class Execution(NamedTuple):
+    """One run of a cell, or one call of a widget's callback."""
+
+    cell: str
+    request: str
+    is_cell: bool
+
+
+def _kernel() -> Any:
+    return getattr(get_ipython(), "kernel", None)
+
+
+def _request() -> dict[str, Any]:
+    """The message that the kernel is working on. Empty outside a notebook."""
+    return _kernel().get_parent() if in_notebook() else {}
+
+
+def in_notebook() -> bool:
+    return _kernel() is not None
+
+
+def is_grading() -> bool:
+    return "NBGRADER_EXECUTION" in os.environ
+
+
+def is_attended() -> bool:
+    """Whether a person may be watching.
+
+    A program that runs a notebook does not allow keyboard input, and does not operate widgets.
+    """
+    if is_grading() or not (request := _request()):
+        return False
+    return request["header"]["msg_type"] == "comm_msg" or bool(
+        request["content"].get("allow_stdin")
+    )
+
+
+def current_execution() -> Execution | None:
+    """The cell is identified by the front end's id, or else by its code or its widget."""
+    if not (request := _request()):
+        return None
+    metadata, content = request["metadata"], request["content"]
+    cell_id = metadata.get("cellId") or metadata.get("colab", {}).get("cell_id")
+    cell = cell_id or content.get("code") or content.get("comm_id", "")
+    return Execution(cell, request["header"]["msg_id"], "code" in content)
+
+
+@cache
+def cell_is_running() -> threading.Event:
+    """An event that is set while a cell runs. Messages from the browser may have to wait then."""
+    running = threading.Event()
+    if request := _request():
+        get_ipython().events.register("pre_run_cell", lambda *_: running.set())
+        get_ipython().events.register("post_run_cell", lambda *_: running.clear())
+        if request["header"]["msg_type"] == "execute_request":
+            running.set()
+    return running
+
+
+@cache
+def call_on_interrupt(action: Callable[[], None]) -> None:
+    """From now on, call `action` in a thread each time that the kernel is interrupted.
+
+    ipykernel swaps its signal handler for every message, so a handler of ours would miss most
+    interrupts. Python writes each signal's number to the wake-up socket, whichever handler is set.
+    """
+    if not in_notebook():
+        return
+    reader, writer = socket.socketpair()
+    writer.setblocking(False)
+
+    def listen() -> None:
+        with reader, writer:
+            while True:
+                if signal.SIGINT in reader.recv(64):
+                    action()
+
+    def install() -> None:
+        signal.set_wakeup_fd(writer.fileno())
+        # An idle kernel ignores SIGINT, and an ignored signal is not written to the socket.
+        _kernel().saved_sigint_handler = do_nothing = lambda *_: None
+        if signal.getsignal(signal.SIGINT) == signal.SIG_IGN:
+            signal.signal(signal.SIGINT, do_nothing)
+
+    threading.Thread(target=listen, name="dnnkit interrupts", daemon=True).start()
+    if threading.current_thread() is threading.main_thread():
+        install()
+    else:  # Only the main thread may set up signals, and a widget's callback can run in another.
+        _kernel().io_loop.add_callback(install)
