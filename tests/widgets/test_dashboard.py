@@ -90,8 +90,10 @@ def test_every_tab_shows_the_librarys_numbers(notebook):
 
     shows("loss", "trainer.history.loss[1]", "ArrowRight")
     shows("activations", "look.activations['norm'][0, 0, 1, 0]", "ArrowDown", rel=1e-3)
+    shows("filters", "trainer.model['norm'].weight.data[1]", "ArrowRight", rel=1e-3)
+    board.choose_layer("relu")
     shows("filters", "trainer.model[0].weight.data[0, 0, 0, 1]", "ArrowRight", rel=1e-3)
-    expect(board.card("filters")).to_contain_text("<i>conv</i>.weight")
+    expect(board.card("filters")).to_contain_text("<i>conv</i>.weightrelu has none")
     guesses = board.card("predictions").locator("b").all_inner_texts()
     assert guesses == notebook.value("[str(c) for c in result.predictions[:16]]")
     wrong = notebook.value("int((result.predictions != data.test.labels)[:16].sum())")
