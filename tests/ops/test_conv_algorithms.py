@@ -1,6 +1,8 @@
 """Every algorithm, direction, format and layout against PyTorch, on whatever it accepts."""
 
 import dataclasses
+import inspect
+import re
 
 import numpy as np
 import pytest
@@ -129,5 +131,19 @@ def test_refusals_are_in_plain_words():
 
 
 @pytest.mark.parametrize("name", ALGORITHMS)
-def test_every_algorithm_shows_its_source(name):
-    assert type(ALGORITHMS[name]).__name__ in "".join(ALGORITHMS[name].source().values())
+def test_the_source_holds_every_cuda_kernel_that_is_launched_and_its_headers(name):
+    files = ALGORITHMS[name].source()
+    expected = {
+        "direct_thread": {"direct_thread.cu": DIRECTIONS},
+        "direct_tiled": {"direct_tiled.cu": ("convolve", "backward_weights")},
+        "implicit_gemm": {
+            "implicit_gemm.cu": ("convolve", "backward_weights"),
+            "tensor_cores.cuh": (),
+        },
+    }.get(name, {})
+    *cuda, python = files
+    kernels = {file: tuple(re.findall(r"^KERNEL (\w+)", files[file], re.M)) for file in cuda}
+    assert kernels == expected
+    for direction in DIRECTIONS:
+        assert inspect.getsource(getattr(ALGORITHMS[name], direction)) in files[python]
+    assert all(files[file].isascii() for file in cuda)

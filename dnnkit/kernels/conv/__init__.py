@@ -1,4 +1,4 @@
-"""Convolution: one problem, and the algorithms that compete to solve it.
+"""Fast convolution algorithms. Each gives the same result as ops/conv.py, and Find picks one.
 
 Read problem.py and algorithm.py first, then direct.py and im2col.py.
 """
@@ -14,7 +14,7 @@ from dnnkit.kernels.conv.implicit_gemm import ImplicitGemm
 from dnnkit.kernels.conv.problem import DIRECTIONS, ConvProblem
 from dnnkit.kernels.conv.winograd import Winograd
 
-# The likely winners come first, so that a race knows early what time there is to beat.
+# Those that are usually fastest come first, so that a race can skip slow ones early.
 BUILT_IN: tuple[Algorithm, ...] = (
     Cudnn(),
     ImplicitGemm(),
@@ -27,3 +27,5 @@ BUILT_IN: tuple[Algorithm, ...] = (
     Fft(),
     Direct(),
 )
+
+__all__ = ["Algorithm", "ConvProblem", "Direct", "Fft", "Im2col", "Winograd"]

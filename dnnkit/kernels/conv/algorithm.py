@@ -1,4 +1,4 @@
-"""An algorithm says why it cannot run a problem, says what memory it needs, and runs."""
+"""The interface of a convolution algorithm: the problems it accepts, and the memory it needs."""
 
 import bisect
 import inspect
@@ -14,9 +14,9 @@ from dnnkit.kernels.workspace import Scratch
 
 
 class Algorithm:
-    """One way to convolve. Each direction writes its result into its last array.
+    """One way to compute a convolution. Each direction writes its result into its last array.
 
-    A *setting* is an integer of the algorithm's own, such as a chunk or tile size. Find tries each.
+    A *setting* is an integer that tunes the algorithm, such as a chunk size. Find tries each one.
     """
 
     name: str
@@ -31,23 +31,23 @@ class Algorithm:
     backward_weights: Callable[..., None]  # (problem, setting, x, dy, dw)
 
     def refuses(self, problem: ConvProblem) -> str | None:
-        """Why this algorithm cannot run the problem, in plain words; None if it can."""
+        """The reason why this algorithm cannot run the problem, or None if it can."""
         return None
 
     def settings(self, problem: ConvProblem) -> list[int]:
-        """The settings worth trying, the safest first."""
+        """The settings for Find to try. The first is used when nothing is timed."""
         return [0]
 
     def scratch(self, problem: ConvProblem, setting: int) -> list[Scratch]:
-        """The arrays it borrows from the workspace."""
+        """The temporary arrays that it takes from the workspace."""
         return []
 
     def weight_layout(self, problem: ConvProblem) -> str:
-        """How it wants its weights to lie. A layer converts them once, for both passes."""
+        """The layout that it needs for the weights. They are converted once for both passes."""
         return "NCHW"
 
     def workspace(self, problem: ConvProblem, setting: int) -> int:
-        """The bytes it needs beyond its operands and its result."""
+        """The bytes that it needs in addition to its operands and its result."""
         return sum(scratch.nbytes for scratch in self.scratch(problem, setting))
 
     def flops(self, problem: ConvProblem) -> float:
@@ -72,14 +72,14 @@ class Algorithm:
         return a, backend.convert(b, problem.dtype, layout)
 
     def source(self) -> dict[str, str]:
-        """The text that implements it, by file name."""
+        """Its source code, by file name."""
         module = Path(inspect.getfile(type(self)))
         files = [*map(module.with_name, self.kernel_files), module]
         return {file.name: file.read_text(encoding="utf-8") for file in files}
 
 
 class Chunked(Algorithm):
-    """An algorithm that works through the batch a few images at a time: that is its setting.
+    """An algorithm that processes the batch in chunks. Its setting is the images in a chunk.
 
     Small chunks fit a workspace limit, and on a CPU they also stay in the cache.
     """
@@ -90,12 +90,12 @@ class Chunked(Algorithm):
         def images_within(nbytes: int) -> int:
             sizes = range(1, batch + 1)
             most = bisect.bisect(sizes, nbytes, key=lambda n: self.workspace(problem, n)) or 1
-            return ceil_div(batch, ceil_div(batch, most))  # even chunks
+            return ceil_div(batch, ceil_div(batch, most))  # chunks of nearly equal size
 
         largest = images_within(problem.workspace_limit)
         if problem.device == "cuda":
             return [largest]
-        cached = max(images_within(4 * 2**20), 16)  # NumPy is slow on runs shorter than this
+        cached = max(images_within(4 * 2**20), 16)  # NumPy is slow on shorter inner loops
         return [largest] if cached >= largest else [cached, largest]
 
     def chunks(self, problem: ConvProblem, images: int) -> Iterator[tuple[slice, list[Array]]]:
@@ -110,19 +110,19 @@ class Chunked(Algorithm):
 
 
 def matrix_layout(problem: ConvProblem) -> str:
-    """The layout nearest to the problem's in which a batch is one channels × positions matrix."""
+    """A layout in which a batch is one channels × positions matrix: the problem's, or CNHW."""
     return "CNHW" if problem.layout == "NCHW" else problem.layout
 
 
 def as_matrices(problem: ConvProblem, images: Array) -> Array:
-    """View (N, C, *size) in `matrix_layout` as a matrix a group: (G, C / G, positions)."""
+    """View (N, C, *size) in `matrix_layout` as one matrix per group: (G, C / G, positions)."""
     positions = [a for a in layouts.axis_order(problem.layout, images.ndim) if a != 1]
     channels = images.shape[1] // problem.groups
     return images.transpose(1, *positions).reshape(problem.groups, channels, -1)
 
 
 def needs_2d_on_gpu(problem: ConvProblem) -> str | None:
-    """The refusal that all CUDA algorithms share."""
+    """The reason why no CUDA algorithm can run the problem, or None."""
     if problem.device != "cuda":
         return "needs an NVIDIA GPU"
     if len(problem.kernel_size) != 2:

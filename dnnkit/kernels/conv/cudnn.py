@@ -1,7 +1,7 @@
-"""cuDNN, NVIDIA's own library, as one more runner. It is optional: everything works without it.
+"""cuDNN, NVIDIA's own library, as one more algorithm. It is optional: everything works without it.
 
-cuDNN is given the problem as a graph of one operation, and answers with a list of plans, its best
-guess first. The setting is a place in that list, so Find races cuDNN's plans against each other.
+cuDNN is given the problem as a graph of one operation, and returns a list of plans, with the one
+that it expects to be fastest first. The setting is an index into that list, so Find races them.
 """
 
 import functools
@@ -97,7 +97,7 @@ class Cudnn(Algorithm):
 
 
 class _Graph:
-    """One problem as cuDNN sees it. Its weights share the layout of its images."""
+    """One problem as cuDNN sees it. Its weights have the same layout as its images."""
 
     def __init__(self, problem: ConvProblem) -> None:
         cudnn, handle = _library()
@@ -140,7 +140,7 @@ class _Graph:
             self.count = 0
 
     def builds(self, plan: int) -> bool:
-        """Whether the plan at this place in the list is usable. Finding out takes time."""
+        """Whether the plan with this index can be built. Building takes time, so it is cached."""
         if plan not in self.built:
             try:
                 self.graph.build_plan_at_index(plan)

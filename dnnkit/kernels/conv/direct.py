@@ -1,8 +1,8 @@
 """Direct convolution in array code: the definition, one tap at a time.
 
-A tap of the kernel meets a shifted slice of the input, and mixes its channels by one small matrix
-product. It needs little memory, but passes over the whole result once for every tap. In float64,
-this is the reference that Find holds all other algorithms against.
+Each tap of the kernel reads a shifted slice of the input, and multiplies its channels by one small
+matrix. This needs little memory, but passes over the whole result once for every tap. Find runs it
+in float64 as the reference for the other algorithms.
 """
 
 from dnnkit import backend
@@ -26,42 +26,42 @@ class Direct(Chunked):
             Scratch((n, p.input_shape[1], *size), wide, layout),  # shifted: what one tap reads
             Scratch(p.output_shape, wide, layout),  # product
             Scratch(p.output_shape, wide, layout),  # total
-            Scratch((p.groups, k // p.groups, p.weight_shape[1]), wide),  # mixer: one tap's weights
+            Scratch((p.groups, k // p.groups, p.weight_shape[1]), wide),  # w_tap: one tap's weights
         ]
 
     def forward(self, problem: ConvProblem, setting: int, x: Array, w: Array, y: Array) -> None:
-        for chunk, (padded, shifted, product, total, mixer) in self.chunks(problem, setting):
+        for chunk, (padded, shifted, product, total, w_tap) in self.chunks(problem, setting):
             pad_into(problem.window, x[chunk], padded)
             backend.clear(total)
             for tap, region in problem.window.taps(y.shape[2:]):
                 backend.assign(shifted, padded[region])
-                backend.assign(mixer, _at_tap(problem, w, tap))
-                matmul(mixer, as_matrices(problem, shifted), as_matrices(problem, product))
+                backend.assign(w_tap, _at_tap(problem, w, tap))
+                matmul(w_tap, as_matrices(problem, shifted), as_matrices(problem, product))
                 backend.assign(total, product, accumulate=True)
             backend.assign(y[chunk], total)
 
     def backward_data(
         self, problem: ConvProblem, setting: int, dy: Array, w: Array, dx: Array
     ) -> None:
-        for chunk, (padded, shifted, product, _, mixer) in self.chunks(problem, setting):
+        for chunk, (padded, shifted, product, _, w_tap) in self.chunks(problem, setting):
             gradient = as_matrices(problem, backend.assign(product, dy[chunk]))
             backend.clear(padded)
             for tap, region in problem.window.taps(dy.shape[2:]):
-                backend.assign(mixer, _at_tap(problem, w, tap))
-                matmul(mixer.swapaxes(1, 2), gradient, as_matrices(problem, shifted))
+                backend.assign(w_tap, _at_tap(problem, w, tap))
+                matmul(w_tap.swapaxes(1, 2), gradient, as_matrices(problem, shifted))
                 backend.assign(padded[region], shifted, accumulate=True)
             unpad_into(problem.window, padded, dx[chunk])
 
     def backward_weights(
         self, problem: ConvProblem, setting: int, x: Array, dy: Array, dw: Array
     ) -> None:
-        for chunk, (padded, shifted, product, _, mixer) in self.chunks(problem, setting):
+        for chunk, (padded, shifted, product, _, w_tap) in self.chunks(problem, setting):
             pad_into(problem.window, x[chunk], padded)
             gradient = as_matrices(problem, backend.assign(product, dy[chunk]))
             for tap, region in problem.window.taps(dy.shape[2:]):
                 backend.assign(shifted, padded[region])
-                matmul(gradient, as_matrices(problem, shifted).swapaxes(1, 2), mixer)
-                backend.assign(_at_tap(problem, dw, tap), mixer, accumulate=chunk.start > 0)
+                matmul(gradient, as_matrices(problem, shifted).swapaxes(1, 2), w_tap)
+                backend.assign(_at_tap(problem, dw, tap), w_tap, accumulate=chunk.start > 0)
 
 
 def _at_tap(problem: ConvProblem, w: Array, tap: Shape) -> Array:

@@ -1,4 +1,4 @@
-"""Launching the two direct CUDA algorithms. The ideas are in their .cu files."""
+"""Launching the two direct CUDA algorithms. Their .cu files explain how they work."""
 
 import math
 
@@ -33,7 +33,7 @@ class DirectThread(Algorithm):
 
 
 class DirectTiled(Algorithm):
-    """Its setting is how much of the work a thread takes on: more reuse, but fewer threads."""
+    """Its setting chooses the work per thread. More work gives more reuse, but fewer threads."""
 
     name = "direct_tiled"
     kernel_files = ("direct_tiled.cu",)
@@ -59,8 +59,8 @@ class DirectTiled(Algorithm):
             return []
         n, k, rows, columns = problem.output_shape
         wanted = ceil_div(n * rows * columns, self._THREADS * self._POSITIONS[setting])
-        shares = min(wanted, ceil_div(2048, k * problem.weight_shape[1] // 4 + 1))
-        shape = (shares, problem.groups, k // problem.groups, *problem.weight_shape[1:])
+        count = min(wanted, ceil_div(2048, k * problem.weight_shape[1] // 4 + 1))
+        shape = (count, problem.groups, k // problem.groups, *problem.weight_shape[1:])
         return [Scratch(shape, backend.accumulator(problem.dtype))]
 
     def forward(self, problem: ConvProblem, setting: int, x: Array, w: Array, y: Array) -> None:
@@ -75,13 +75,13 @@ class DirectTiled(Algorithm):
     def backward_weights(
         self, problem: ConvProblem, setting: int, x: Array, dy: Array, dw: Array
     ) -> None:
-        (shares,) = workspace.borrow("cuda", self.scratch(problem, setting))
-        count, groups, k, c, *kernel = shares.shape
+        (partials,) = workspace.borrow("cuda", self.scratch(problem, setting))
+        count, groups, k, c, *kernel = partials.shape
         filters = _even_tile(k, max(80 // math.prod(kernel), 1))
         grid = (ceil_div(k, filters) * c, count, groups)
         window = window_constants(problem.window)
-        _backward_weights(grid, x, dy, shares, threads=self._THREADS, filters=filters, **window)
-        add_up(shares.reshape(count, *dw.shape), dw)
+        _backward_weights(grid, x, dy, partials, threads=self._THREADS, filters=filters, **window)
+        add_up(partials.reshape(count, *dw.shape), dw)
 
     def _convolve(self, problem: ConvProblem, setting: int, x: Array, w: Array, y: Array) -> None:
         groups, k = w.shape[:2]
@@ -94,5 +94,5 @@ class DirectTiled(Algorithm):
 
 
 def _even_tile(size: int, most: int) -> int:
-    """The tile up to this length that wastes least: 6 filters make two tiles of 3, not of 4."""
+    """The tile length up to `most` that wastes least. For 6 filters it is 3, and not 4."""
     return ceil_div(size, ceil_div(size, most))

@@ -1,6 +1,6 @@
-// Direct convolution, first rung: one thread for each element of the result.
+// Direct convolution, first version: one thread for each element of the result.
 //
-// Each kernel is the formula of problem.py with its free indices taken from the thread number.
+// Each kernel is a formula of problem.py. The thread number gives the indices of the result.
 // Every product costs two loads, so the arithmetic units mostly wait for memory.
 //
 //   x, dx: (N, C, H, W)      w, dw: (K, C / groups, R, S)      y, dy: (N, K, P, Q)
@@ -27,8 +27,8 @@ KERNEL forward(X x, W w, Y y) {
     y(n, k, p, q) = sum;
 }
 
-// A thread gathers from every output that its pixel fed. Scattering instead would have several
-// threads adding to one address.
+// A thread gathers from every output that used its pixel. If threads scattered instead, several
+// would add to the same address.
 template <typename P, typename DY, typename W, typename DX>
 KERNEL backward_data(DY dy, W w, DX dx) {
     if (thread_index() >= DX::count) return;
@@ -54,7 +54,7 @@ KERNEL backward_data(DY dy, W w, DX dx) {
     dx(n, c, i, j) = sum;
 }
 
-// Weights are few and their sums are long, so here a thread for each leaves most of the GPU idle.
+// There are few weights, each with a long sum. One thread per weight leaves most of the GPU idle.
 template <typename P, typename X, typename DY, typename DW>
 KERNEL backward_weights(X x, DY dy, DW dw) {
     if (thread_index() >= DW::count) return;
@@ -64,7 +64,7 @@ KERNEL backward_weights(X x, DY dy, DW dw) {
 
     typename X::Real sum = 0;
     for (int n = 0; n < DY::size(0); ++n) {
-        typename X::Real of_image = 0;  // short sums round less than one long one
+        typename X::Real of_image = 0;  // several short sums round less than one long sum
         for (int p = 0; p < DY::size(2); ++p) {
             for (int q = 0; q < DY::size(3); ++q) {
                 const int i = p * P::stride_h + r * P::dilation_h - P::pad_h;

@@ -1,10 +1,10 @@
-// Direct convolution, second rung: use each loaded number many times.
+// Direct convolution, second version: use each loaded number many times.
 //
-// A thread keeps a tile of sums in registers, so that one pixel serves several filters and one
-// weight serves several pixels. The weights, which the whole block needs, wait in shared memory.
+// A thread keeps a tile of sums in registers, so it uses one pixel for several filters and one
+// weight for several pixels. The whole block needs the same weights, so they are in shared memory.
 
-// Forward, and backward-data too: that is a convolution with flipped weights over a dy whose
-// pixels lie `spread` apart. The grid is (tiles of pixels, tiles of filters, groups).
+// Computes forward and backward-data. The second is a convolution with flipped weights, over a dy
+// whose pixels are `spread` apart. The grid is (tiles of pixels, tiles of filters, groups).
 //
 //   x: (N, C, H, W)      w: (G, K / G, C / G, R, S)      y: (N, K, P, Q)
 template <typename P, typename X, typename W, typename Y>
@@ -16,7 +16,7 @@ KERNEL convolve(X x, W w, Y y) {
     constexpr int TILES = ceil_div(Y::size(3), PIXELS);
     constexpr int SPAN = (PIXELS - 1) * P::stride_w + (S - 1) * P::dilation_w + 1;
     constexpr int KEPT = smaller(SPAN, S * PIXELS);  // less than all only if the span has gaps
-    struct alignas(16) Staged {  // whole 16-byte pieces, for that is how the compiler reads them
+    struct alignas(16) Staged {  // a multiple of 16 bytes, because the compiler reads 16 at a time
         Real weights[BATCH][R][S][FILTERS];
     };
     __shared__ Staged staged;
@@ -26,7 +26,7 @@ KERNEL convolve(X x, W w, Y y) {
     const int first_q = thread_index() % TILES * PIXELS;
     const int p = thread_index() / TILES % Y::size(2), n = thread_index() / TILES / Y::size(2);
     const int left = first_q * P::stride_w - P::pad_w;
-    const bool idle = n >= Y::size(0);  // it must still help with the weights
+    const bool idle = n >= Y::size(0);  // An idle thread must still help to load the weights.
 
     auto pixel = [&](int c, int i, int j) -> Real {
         if (idle || i % P::spread_h || j % P::spread_w) return 0;
@@ -40,8 +40,8 @@ KERNEL convolve(X x, W w, Y y) {
         __syncthreads();
         for (int e = threadIdx.x; e < BATCH * R * S * FILTERS; e += P::threads) {
             const int s = e % S, r = e / S % R, c = e / (S * R) % BATCH, f = e / (S * R * BATCH);
-            const bool real = first_filter + f < K && first_c + c < C;
-            weights[c][r][s][f] = real ? Real(w(group, first_filter + f, first_c + c, r, s)) : 0;
+            const bool valid = first_filter + f < K && first_c + c < C;
+            weights[c][r][s][f] = valid ? Real(w(group, first_filter + f, first_c + c, r, s)) : 0;
         }
         __syncthreads();
 
@@ -79,20 +79,21 @@ KERNEL convolve(X x, W w, Y y) {
     }
 }
 
-// A block sums one channel's taps for a few filters, over its share of the batch's positions.
-// The grid is (tiles of filters × channels, shares, groups); the shares are added up afterwards.
+// A block sums one channel's taps for a few filters, over a part of the batch's positions.
+// The grid is (tiles of filters * channels, parts, groups). Another kernel adds the partial sums.
 //
-//   x: (N, C, H, W)      dy: (N, K, P, Q)      shares: (shares, G, K / G, C / G, R, S)
-template <typename P, typename X, typename DY, typename Shares>
-KERNEL backward_weights(X x, DY dy, Shares shares) {
+//   x: (N, C, H, W)      dy: (N, K, P, Q)      partials: (parts, G, K / G, C / G, R, S)
+template <typename P, typename X, typename DY, typename Partials>
+KERNEL backward_weights(X x, DY dy, Partials partials) {
     using Real = typename X::Real;
-    constexpr int K = Shares::size(2), C = Shares::size(3), R = Shares::size(4), S = Shares::size(5);
+    constexpr int K = Partials::size(2), C = Partials::size(3);
+    constexpr int R = Partials::size(4), S = Partials::size(5);
     constexpr int FILTERS = P::filters, ROWS = DY::size(2), COLUMNS = DY::size(3);
     const int group = blockIdx.z, c = blockIdx.x % C, first_filter = blockIdx.x / C * FILTERS;
 
     Real sums[FILTERS * R * S] = {};
     for (int position = blockIdx.y * P::threads + threadIdx.x; position < DY::size(0) * ROWS * COLUMNS;
-         position += Shares::size(0) * P::threads) {
+         position += Partials::size(0) * P::threads) {
         const int q = position % COLUMNS, p = position / COLUMNS % ROWS;
         const int n = position / (COLUMNS * ROWS);
         Real gradients[FILTERS];
@@ -112,6 +113,6 @@ KERNEL backward_weights(X x, DY dy, Shares shares) {
     }
     block_sums<P::threads>(sums, [&](int, int which, Real sum) {
         const int k = first_filter + which / (R * S);
-        if (k < K) shares(int(blockIdx.y), group, k, c, which / S % R, which % S) = sum;
+        if (k < K) partials(int(blockIdx.y), group, k, c, which / S % R, which % S) = sum;
     });
 }

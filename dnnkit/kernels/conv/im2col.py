@@ -1,9 +1,11 @@
-"""im2col: convolution is one matrix product, paid for in memory.
+"""im2col: convolution as one matrix product, which needs extra memory.
 
 Copy every window of the input into a column. Each pixel is then stored once for every tap that
-reads it, nine times for a 3×3 kernel, and all that remains is what BLAS does best:
+reads it, nine times for a 3×3 kernel. The rest is a matrix product, which BLAS does very fast:
 
     y = W · columns          d columns = Wᵀ · dy          dW = dy · columnsᵀ
+
+This is the method of ops/conv.py, with reused scratch arrays and a few images at a time.
 """
 
 import math
@@ -42,7 +44,7 @@ class Im2col(Chunked):
         p = problem.with_batch(setting)
         wide, layout = backend.accumulator(p.dtype), matrix_layout(p)
         narrow = p.dtype if p.device == "cuda" else wide  # only the GPU multiplies half formats
-        # What goes into the product may be narrow. What comes out of it is wide.
+        # The operands of the product may have a half format. Its result does not.
         x_side = wide if p.direction == "backward_data" else narrow
         y_side = wide if p.direction == "forward" else narrow
         n, _, *size = p.output_shape
@@ -52,7 +54,7 @@ class Im2col(Chunked):
             Scratch(p.output_shape, y_side, layout),
         ]
         if p.direction == "backward_weights":
-            arrays.append(Scratch(p.weight_shape, wide))  # one chunk's share of dw
+            arrays.append(Scratch(p.weight_shape, wide))  # one chunk's partial sum of dw
         return arrays
 
     def forward(self, problem: ConvProblem, setting: int, x: Array, w: Array, y: Array) -> None:
@@ -73,11 +75,11 @@ class Im2col(Chunked):
     def backward_weights(
         self, problem: ConvProblem, setting: int, x: Array, dy: Array, dw: Array
     ) -> None:
-        for chunk, (padded, columns, product, share) in self.chunks(problem, setting):
+        for chunk, (padded, columns, product, partial) in self.chunks(problem, setting):
             windows = as_matrices(problem, im2col(problem, x[chunk], padded, columns))
             gradient = as_matrices(problem, backend.assign(product, dy[chunk]))
-            matmul(gradient, windows.swapaxes(1, 2), _filters(problem, share))
-            backend.assign(dw, share, accumulate=chunk.start > 0)
+            matmul(gradient, windows.swapaxes(1, 2), _filters(problem, partial))
+            backend.assign(dw, partial, accumulate=chunk.start > 0)
 
 
 def _filters(problem: ConvProblem, w: Array) -> Array:

@@ -1,9 +1,9 @@
-"""im2col along the rows only: the same product, for a fraction of the copying.
+"""im2col along the rows only: the same product, with much less copying.
 
 Unfold each row of the input into a *strip* of shape (C · S, Q · N), and stack the strips. The R
-strips that an output row needs then lie one after another, and are its im2col matrix as they stand.
+strips that an output row needs are then adjacent in memory, and form its im2col matrix.
 So a pixel is copied S times instead of R · S, and each product is small enough to stay in the
-cache. That pays on a CPU when channels are few. (Cho and Brand, 2017.)
+cache. This is fast on a CPU when there are few channels. (Cho and Brand, 2017.)
 
 Each core takes a *band* of the image, and does both the copying and the products for it.
 """
@@ -42,8 +42,13 @@ class Im2colRows(Algorithm):
         r, s = problem.kernel_size
         third = {
             "forward": (0,),
-            "backward_data": (height + r - 1, k, q, n),  # dy, spread out and padded
-            "backward_weights": (q, r * c * s, k),  # the shares of dw in a batch of products
+            "backward_data": (
+                height + r - 1,
+                k,
+                q,
+                n,
+            ),  # dy, with zeros between and around its rows
+            "backward_weights": (q, r * c * s, k),  # partial sums of dw, one for each product
         }[problem.direction]
         return [
             Scratch(problem.padded_shape, problem.dtype, "CHWN"),
@@ -67,7 +72,7 @@ class Im2colRows(Algorithm):
     def backward_data(
         self, problem: ConvProblem, setting: int, dy: np.ndarray, w: np.ndarray, dx: np.ndarray
     ) -> None:
-        """A strip's gradient comes from the R rows of dy that read it, the last of them first."""
+        """A strip's gradient comes from the R rows of dy that read it, in reverse order."""
         padded, strips, rows = workspace.borrow("cpu", self.scratch(problem, setting))
         (k, c, r, s), (down, across) = w.shape, problem.stride
         backend.clear(rows)[r - 1 :: down][: dy.shape[2]] = _by_row(dy)
@@ -86,19 +91,19 @@ class Im2colRows(Algorithm):
     def backward_weights(
         self, problem: ConvProblem, setting: int, x: np.ndarray, dy: np.ndarray, dw: np.ndarray
     ) -> None:
-        padded, strips, shares = workspace.borrow("cpu", self.scratch(problem, setting))
+        padded, strips, partials = workspace.borrow("cpu", self.scratch(problem, setting))
         padded = pad_into(problem.window, x, padded) if problem.window.pads else x
         k, c, r, s = dw.shape
 
         def correlate(band: slice) -> np.ndarray:
             columns = _split(_unfold(problem, padded, strips, band), setting)
             gradients = _split(_by_row(dy)[:, :, band], setting).swapaxes(2, 3)
-            # As many rows at once as there is room for: between calls, threads queue for Python.
-            mine = shares[band].reshape(-1, columns.shape[1], *shares.shape[1:])
-            total = np.zeros_like(shares[0])
-            for row in range(0, len(columns), len(mine)):
-                a, b = columns[row : row + len(mine)], gradients[row : row + len(mine)]
-                total += np.matmul(a, b, out=mine[: len(a)]).sum(axis=(0, 1))
+            # Multiply as many rows as fit in one call: between calls, threads wait for the GIL.
+            products = partials[band].reshape(-1, columns.shape[1], *partials.shape[1:])
+            total = np.zeros_like(partials[0])
+            for row in range(0, len(columns), len(products)):
+                a, b = columns[row : row + len(products)], gradients[row : row + len(products)]
+                total += np.matmul(a, b, out=products[: len(a)]).sum(axis=(0, 1))
             return total
 
         total = np.sum(threads.share_out(correlate, dy.shape[3], problem.flops), axis=0)
@@ -122,7 +127,7 @@ def _unfold(
 
 
 def _stacked(rows: np.ndarray, together: int, step: int, count: int) -> np.ndarray:
-    """View `count` overlapping runs of rows, each as one taller row."""
+    """View `count` overlapping groups of rows, each as one taller row."""
     shape = (count, together * rows.shape[1], *rows.shape[2:])
     return as_strided(rows, shape, (step * rows.strides[0], *rows.strides[1:]))
 

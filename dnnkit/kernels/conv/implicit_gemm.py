@@ -16,11 +16,11 @@ from dnnkit.kernels.workspace import Scratch
 _convolve = TemplateKernel(__file__, "implicit_gemm.cu", "convolve")
 _backward_weights = TemplateKernel(__file__, "implicit_gemm.cu", "backward_weights")
 
-_DEPTH, _STAGES, _PIECE = 64, 3, 8  # as in tensor_cores.cuh
+_DEPTH, _STAGES, _VECTOR = 64, 3, 8  # as in tensor_cores.cuh
 
 
 class ImplicitGemm(Algorithm):
-    """The kernels want channels last, in multiples of eight. Other arrays are staged to be so."""
+    """The kernels need NHWC with a multiple of 8 channels. Other arrays are copied to that form."""
 
     name = "implicit_gemm"
     tensor_cores = True
@@ -42,21 +42,21 @@ class ImplicitGemm(Algorithm):
 
     def scratch(self, problem: ConvProblem, setting: int) -> list[Scratch]:
         def stage(shape: Shape) -> Scratch:
-            ready = problem.layout == "NHWC" and shape[1] % _PIECE == 0
-            padded = (0,) if ready else (shape[0], _whole_pieces(shape[1]), *shape[2:])
+            ready = problem.layout == "NHWC" and shape[1] % _VECTOR == 0
+            padded = (0,) if ready else (shape[0], _whole_vectors(shape[1]), *shape[2:])
             return Scratch(padded, problem.dtype, "NHWC")
 
         x, y = stage(problem.input_shape), stage(problem.output_shape)
-        k, c = map(_whole_pieces, problem.weight_shape[:2])
+        k, c = map(_whole_vectors, problem.weight_shape[:2])
         if problem.direction == "forward":
             return [x, y, Scratch((k, c, *problem.kernel_size), problem.dtype, "NHWC")]
         if problem.direction == "backward_data":
             return [y, x, Scratch((c, k, *problem.kernel_size), problem.dtype, "NHWC")]
-        # As many shares as keep two blocks on every multiprocessor, if each still has work to do.
+        # Split-K: enough partial sums for two blocks on each multiprocessor, if there is the work.
         tiles, _ = _tiling(k, c * math.prod(problem.kernel_size))
-        slabs = ceil_div(math.prod(problem.output_shape) // problem.out_channels, _DEPTH)
-        shares = max(min(2 * devices.multiprocessors() // tiles, slabs // 4), 1)
-        return [x, y, Scratch((shares, k, *problem.kernel_size, c), FLOAT32)]
+        k_tiles = ceil_div(math.prod(problem.output_shape) // problem.out_channels, _DEPTH)
+        count = max(min(2 * devices.multiprocessors() // tiles, k_tiles // 4), 1)
+        return [x, y, Scratch((count, k, *problem.kernel_size, c), FLOAT32)]
 
     def forward(self, problem: ConvProblem, setting: int, x: Array, w: Array, y: Array) -> None:
         x_stage, y_stage, w_stage = workspace.borrow("cuda", self.scratch(problem, setting))
@@ -75,21 +75,21 @@ class ImplicitGemm(Algorithm):
     def backward_weights(
         self, problem: ConvProblem, setting: int, x: Array, dy: Array, dw: Array
     ) -> None:
-        x_stage, dy_stage, shares = workspace.borrow("cuda", self.scratch(problem, setting))
-        tiles, tile = _tiling(shares.shape[1], math.prod(shares.shape[2:]))
+        x_stage, dy_stage, partials = workspace.borrow("cuda", self.scratch(problem, setting))
+        tiles, tile = _tiling(partials.shape[1], math.prod(partials.shape[2:]))
         operands = _staged(x, x_stage), _staged(dy, dy_stage)
-        grid = (tiles, len(shares))
-        _backward_weights(grid, *operands, shares, **tile, **sliding_constants(problem))
+        grid = (tiles, len(partials))
+        _backward_weights(grid, *operands, partials, **tile, **sliding_constants(problem))
         k, c = dw.shape[:2]
-        add_up(shares[:, :k, :, :, :c], dw.transpose(0, 2, 3, 1))
+        add_up(partials[:, :k, :, :, :c], dw.transpose(0, 2, 3, 1))
 
 
-def _whole_pieces(channels: int) -> int:
-    return ceil_div(channels, _PIECE) * _PIECE
+def _whole_vectors(channels: int) -> int:
+    return ceil_div(channels, _VECTOR) * _VECTOR
 
 
 def _staged(array: Array, stage: Array) -> Array:
-    """The array copied into a corner of its stage, with zeros around it; itself if it has none."""
+    """Copy the array into `stage`, padded with zeros. If `stage` is empty, return the array."""
     if not stage.size:
         return backend.aligned(array)
     if stage.shape != array.shape:
@@ -99,7 +99,7 @@ def _staged(array: Array, stage: Array) -> Array:
 
 
 def _tiling(height: int, width: int) -> tuple[int, dict[str, int]]:
-    """How many tiles cover a result of this size, and the launch that suits them."""
+    """The number of tiles that cover a result of this size, and the constants for the launch."""
     rows, columns = (128 if size > 64 else 64 for size in (height, width))
     return ceil_div(height, rows) * ceil_div(width, columns), {
         "rows": rows,

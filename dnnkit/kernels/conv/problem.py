@@ -1,13 +1,13 @@
-"""A convolution problem: all there is to know about the work, except the numbers themselves.
+"""A convolution problem: the shapes, settings, format and device, without the arrays' values.
 
-With x of shape (N, C, *size) and w of shape (K, C / groups, *kernel), and leaving groups aside,
+With x of shape (N, C, *size) and w of shape (K, C / groups, *kernel), and with one group,
 
     forward            y[n, k, p]  = Σ over c, t        x[n, c, at(p, t)] · w[k, c, t]
     backward_data      dx[n, c, i] = Σ over k, at(p, t) = i    dy[n, k, p] · w[k, c, t]
     backward_weights   dw[k, c, t] = Σ over n, p        x[n, c, at(p, t)] · dy[n, k, p]
 
-where at(p, t) = p · stride + t · dilation − padding. All three sum the same products; they differ
-in which index is left standing.
+where at(p, t) = p · stride + t · dilation − padding. The three have the same form. They differ in
+which indices are summed over.
 """
 
 import math
@@ -73,7 +73,7 @@ class ConvProblem:
 
     @property
     def bytes_moved(self) -> int:
-        """The least traffic there can be: each of the three arrays read or written once."""
+        """The minimum memory traffic: each of the three arrays read or written once."""
         shapes = (self.input_shape, self.weight_shape, self.output_shape)
         return sum(map(math.prod, shapes)) * self.dtype.itemsize
 
@@ -85,7 +85,7 @@ class ConvProblem:
         return roles[self.direction]
 
     def empty_result(self) -> Array:
-        """Weight gradients stay in float32, even when the operands are half."""
+        """An array for the result. A weight gradient is float32 even if the operands are half."""
         shape, layout = self.arrays()[2]
         wide = self.direction == "backward_weights"
         dtype = backend.accumulator(self.dtype) if wide else self.dtype
@@ -116,8 +116,8 @@ def check_direction(direction: str) -> None:
 def flipped_window(window: Window) -> Window:
     """The window with which backward-data is itself a convolution, at stride 1.
 
-    Spread dy out with stride − 1 zeros between neighbours, turn each filter by 180° and swap its
-    two channel axes (`flipped_weights`), and slide this window over the result: that gives dx.
+    Put stride − 1 zeros between the pixels of dy. Flip each filter and swap its two channel axes
+    (`flipped_weights`). The convolution of these two with this window is dx.
     """
     axes = zip(window.span, window.padding, strict=True)
     padding = tuple((span - 1 - before, span - 1 - after) for span, (before, after) in axes)
@@ -125,12 +125,15 @@ def flipped_window(window: Window) -> Window:
 
 
 def flipped_weights(w: Array) -> Array:
-    """A view (..., K, C, R, S) → (..., C, K, R, S) with each filter turned by 180°."""
+    """A view (..., K, C, R, S) → (..., C, K, R, S) with each filter flipped along both axes."""
     return w.swapaxes(-4, -3)[..., ::-1, ::-1]
 
 
 def sliding_constants(problem: ConvProblem) -> dict[str, int]:
-    """The window for a kernel that does both forward and, flipped and spread, backward-data."""
+    """The window's constants for a CUDA kernel that computes both forward and backward-data.
+
+    For backward-data the window is flipped, and `spread` is the distance between pixels of dy.
+    """
     backward = problem.direction == "backward_data"
     window = flipped_window(problem.window) if backward else problem.window
     spread_h, spread_w = problem.stride if backward else (1, 1)

@@ -1,25 +1,25 @@
-// A matrix product on tensor cores, for operands that are gathered rather than stored.
+// A matrix product on tensor cores, for operands that a function gathers from memory.
 //
-// A block computes a ROWS × COLUMNS tile of the result. It walks along the shared dimension in
-// slabs of DEPTH. While the tensor cores work on one slab, the next ones are already on their way
-// from global to shared memory. Needs compute capability 8.0.
+// A block computes a ROWS x COLUMNS tile of the result. It goes along the summed dimension in steps
+// of DEPTH, and each step is a k-tile. While the tensor cores multiply one k-tile, the next ones
+// are being copied from global to shared memory. Needs compute capability 8.0.
 
-constexpr int DEPTH = 64;   // elements in a slab
-constexpr int STAGES = 3;   // slabs in shared memory at once
-constexpr int PIECE = 8;    // elements in the 16 bytes that one instruction copies
+constexpr int DEPTH = 64;   // elements in a k-tile
+constexpr int STAGES = 3;   // k-tiles in shared memory at once
+constexpr int VECTOR = 8;    // elements in the 16 bytes that one instruction copies
 
 // ---- The instructions
 
-// Start copying one piece to shared memory, or zeros if it is not `real`. Do not wait for it.
-DEVICE void copy_piece(unsigned target, const void* source, bool real) {
+// Start copying one vector to shared memory, or zeros if it is not `valid`. Do not wait for it.
+DEVICE void copy_vector(unsigned target, const void* source, bool valid) {
     asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;"
-                 :: "r"(target), "l"(source), "r"(real ? 16 : 0) : "memory");
+                 :: "r"(target), "l"(source), "r"(valid ? 16 : 0) : "memory");
 }
 DEVICE void close_copy_group() { asm volatile("cp.async.commit_group;"); }
 template <int PENDING>
 DEVICE void wait_for_copies() { asm volatile("cp.async.wait_group %0;" :: "n"(PENDING) : "memory"); }
 
-// Load four 8×8 matrices into a warp's registers. Each lane gives the address of one row.
+// Load four 8x8 matrices into a warp's registers. Each lane gives the address of one row.
 template <bool TRANSPOSE>
 DEVICE void load_matrices(unsigned (&r)[4], unsigned row) {
     if constexpr (TRANSPOSE) {
@@ -31,7 +31,7 @@ DEVICE void load_matrices(unsigned (&r)[4], unsigned row) {
     }
 }
 
-// sums (16×8, float32) += a (16×16) · b (16×8), by a whole warp in one instruction.
+// sums (16x8, float32) += a (16x16) @ b (16x8), by a whole warp in one instruction.
 #define MULTIPLY_ADD(TYPE, NAME)                                                                  \
     DEVICE void multiply_add(TYPE, float (&sums)[4], const unsigned (&a)[4], unsigned b0,         \
                              unsigned b1) {                                                       \
@@ -50,76 +50,79 @@ DEVICE unsigned shared_memory() {
 
 // ---- The product
 
-// One operand's slab in shared memory: EXTENT rows or columns of the result, by DEPTH. It is
-// stored in lines of pieces, and a line runs along whichever axis is contiguous in global memory.
+// One operand's k-tile in shared memory: EXTENT rows or columns of the result, by DEPTH. It is
+// stored in lines of vectors, and a line runs along whichever axis is contiguous in global memory.
 template <int EXTENT, bool ALONG_DEPTH>
-struct Slab {
+struct KTile {
     static constexpr int LINES = ALONG_DEPTH ? EXTENT : DEPTH;
-    static constexpr int PIECES = (ALONG_DEPTH ? DEPTH : EXTENT) / PIECE;
-    static constexpr int BYTES = LINES * PIECES * 16;
+    static constexpr int VECTORS = (ALONG_DEPTH ? DEPTH : EXTENT) / VECTOR;
+    static constexpr int BYTES = LINES * VECTORS * 16;
 
-    // The same piece of eight successive lines would lie in the same memory banks, and be read
-    // one after another. Exclusive-or with the line number moves each to a bank of its own.
-    static DEVICE unsigned offset(int line, int piece) {
-        return (line * PIECES + (piece ^ (line & 7))) * 16;
+    // The same vector of eight successive lines would be in the same memory banks, and be read
+    // one after another. The swizzle, an XOR with the line number, gives each its own banks.
+    static DEVICE unsigned offset(int line, int vector) {
+        return (line * VECTORS + (vector ^ (line & 7))) * 16;
     }
 
-    // `gather(address, across, depth)` copies the piece that begins at that place of the slab.
+    // `gather(address, across, depth)` copies the vector at that position of the k-tile.
     template <int THREADS, typename Gather>
-    static DEVICE void fetch(unsigned slab, int first_depth, Gather gather) {
-        const int piece = threadIdx.x % PIECES;
+    static DEVICE void fetch(unsigned k_tile, int first_depth, Gather gather) {
+        const int vector = threadIdx.x % VECTORS;
 #pragma unroll
-        for (int pass = 0; pass < LINES * PIECES / THREADS; ++pass) {
-            const int line = threadIdx.x / PIECES + pass * (THREADS / PIECES);
-            gather(slab + offset(line, piece), ALONG_DEPTH ? line : piece * PIECE,
-                   first_depth + (ALONG_DEPTH ? piece * PIECE : line));
+        for (int pass = 0; pass < LINES * VECTORS / THREADS; ++pass) {
+            const int line = threadIdx.x / VECTORS + pass * (THREADS / VECTORS);
+            gather(k_tile + offset(line, vector), ALONG_DEPTH ? line : vector * VECTOR,
+                   first_depth + (ALONG_DEPTH ? vector * VECTOR : line));
         }
     }
 
-    // A 16×16 square as four 8×8 matrices: (across, depth), (+8, ·), (·, +8) and (+8, +8).
-    static DEVICE void read(unsigned (&r)[4], unsigned slab, int across, int depth) {
+    // A 16x16 square as four 8x8 matrices: (across, depth), (+8, +0), (+0, +8) and (+8, +8).
+    static DEVICE void read(unsigned (&r)[4], unsigned k_tile, int across, int depth) {
         const int lane = threadIdx.x % WARP, row = lane % 8;
         across += lane / 8 % 2 * 8, depth += lane / 16 * 8;
-        load_matrices<!ALONG_DEPTH>(r, slab + (ALONG_DEPTH ? offset(across + row, depth / PIECE)
-                                                           : offset(depth + row, across / PIECE)));
+        load_matrices<!ALONG_DEPTH>(r, k_tile + (ALONG_DEPTH ? offset(across + row, depth / VECTOR)
+                                                           : offset(depth + row, across / VECTOR)));
     }
 };
 
-// Multiply `slabs` slabs, then call `deliver(row, column, sum_of)` over the tile. `sum_of(k)`, for
-// k below 8, is the sum at `column + k % 2 + k / 2 * 8`: four pairs, eight apart.
-template <typename T, typename P, bool ALONG_DEPTH, typename GatherA, typename GatherB, typename Deliver>
-DEVICE void multiply(int slabs, GatherA gather_a, GatherB gather_b, Deliver deliver) {
-    using A = Slab<P::rows, ALONG_DEPTH>;
-    using B = Slab<P::columns, ALONG_DEPTH>;
+// Multiply `k_tiles` k-tiles, then call `epilogue(row, column, sum_of)` over the tile.
+// For k below 8, `sum_of(k)` is the sum at `column + k % 2 + k / 2 * 8`: four pairs, eight apart.
+template <typename T, typename P, bool ALONG_DEPTH, typename GatherA, typename GatherB,
+          typename Epilogue>
+DEVICE void multiply(int k_tiles, GatherA gather_a, GatherB gather_b, Epilogue epilogue) {
+    using A = KTile<P::rows, ALONG_DEPTH>;
+    using B = KTile<P::columns, ALONG_DEPTH>;
     // Four warps, two by two, each with a quarter of the tile in its registers.
     constexpr int DOWN = P::rows / 2 / 16, ACROSS = P::columns / 2 / 16;
     const int warp = threadIdx.x / WARP, lane = threadIdx.x % WARP;
     const int top = warp / 2 * DOWN * 16, left = warp % 2 * ACROSS * 16;
 
-    auto stage_of = [](int slab) { return shared_memory() + slab % STAGES * (A::BYTES + B::BYTES); };
-    auto fetch = [&](int slab) {
-        if (slab < slabs) {
-            A::template fetch<P::threads>(stage_of(slab), slab * DEPTH, gather_a);
-            B::template fetch<P::threads>(stage_of(slab) + A::BYTES, slab * DEPTH, gather_b);
+    auto stage_of = [](int k_tile) {
+        return shared_memory() + k_tile % STAGES * (A::BYTES + B::BYTES);
+    };
+    auto fetch = [&](int k_tile) {
+        if (k_tile < k_tiles) {
+            A::template fetch<P::threads>(stage_of(k_tile), k_tile * DEPTH, gather_a);
+            B::template fetch<P::threads>(stage_of(k_tile) + A::BYTES, k_tile * DEPTH, gather_b);
         }
         close_copy_group();
     };
 
     float sums[DOWN][ACROSS * 2][4] = {};
 #pragma unroll
-    for (int slab = 0; slab < STAGES - 1; ++slab) fetch(slab);
+    for (int k_tile = 0; k_tile < STAGES - 1; ++k_tile) fetch(k_tile);
 #pragma unroll 1
-    for (int slab = 0; slab < slabs; ++slab) {
+    for (int k_tile = 0; k_tile < k_tiles; ++k_tile) {
         wait_for_copies<STAGES - 2>();
-        __syncthreads();  // this slab has arrived for all, and all have finished with the last
+        __syncthreads();  // Every thread has this k-tile, and has finished with the previous one.
 #pragma unroll
         for (int depth = 0; depth < DEPTH; depth += 16) {
             unsigned a[DOWN][4], b[ACROSS][4];
 #pragma unroll
-            for (int i = 0; i < DOWN; ++i) A::read(a[i], stage_of(slab), top + i * 16, depth);
+            for (int i = 0; i < DOWN; ++i) A::read(a[i], stage_of(k_tile), top + i * 16, depth);
 #pragma unroll
             for (int j = 0; j < ACROSS; ++j) {
-                B::read(b[j], stage_of(slab) + A::BYTES, left + j * 16, depth);
+                B::read(b[j], stage_of(k_tile) + A::BYTES, left + j * 16, depth);
             }
 #pragma unroll
             for (int i = 0; i < DOWN; ++i) {
@@ -128,16 +131,16 @@ DEVICE void multiply(int slabs, GatherA gather_a, GatherB gather_b, Deliver deli
                     multiply_add(T(), sums[i][j], a[i], b[j / 2][j % 2], b[j / 2][j % 2 + 2]);
                 }
             }
-            if (depth == 0) fetch(slab + STAGES - 1);  // while the tensor cores are busy
+            if (depth == 0) fetch(k_tile + STAGES - 1);  // while the tensor cores are busy
         }
     }
 
-    // Of each 16×8 result, a lane holds two neighbours in one row and two more eight rows down.
+    // Of each 16x8 result, a lane holds two neighbours in one row and two more eight rows down.
 #pragma unroll
     for (int i = 0; i < DOWN * 2; ++i) {
 #pragma unroll
         for (int j = 0; j < ACROSS * 2; j += 4) {
-            deliver(top + i * 8 + lane / 4, left + j * 8 + lane % 4 * 2,
+            epilogue(top + i * 8 + lane / 4, left + j * 8 + lane % 4 * 2,
                     [&](int k) { return sums[i / 2][j + k / 2][i % 2 * 2 + k % 2]; });
         }
     }

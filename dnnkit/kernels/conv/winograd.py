@@ -1,4 +1,4 @@
-"""Winograd's minimal filtering: fewer multiplications, at a price in accuracy.
+"""Winograd's minimal filtering: fewer multiplications, but larger rounding errors.
 
 Convolving is multiplying polynomials, and polynomials multiply point by point. So evaluate a tile
 d of the input and a 3×3 filter g at a few points, multiply there, and interpolate back:
@@ -6,9 +6,9 @@ d of the input and a 3×3 filter g at a few points, multiply there, and interpol
     y = Aᵀ [ (G g Gᵀ) ⊙ (Bᵀ d B) ] A
 
 An m×m tile of output then costs (m + 2)² multiplications instead of 9m²: 2.25 times fewer for
-m = 2, and 4 times fewer for m = 4. The transforms are paid once a channel and the saving comes
-once a pair of channels, so this wins when channels are many. A larger tile needs points further
-from zero, whose powers magnify rounding errors. (Lavin and Gray, 2016.)
+m = 2, and 4 times fewer for m = 4. The transforms cost time for each channel, and the saving
+comes for each pair of channels, so this is fastest when there are many channels. A larger tile
+needs points further from zero, and their powers magnify rounding errors. (Lavin and Gray, 2016.)
 """
 
 import functools
@@ -42,11 +42,13 @@ def matrices(tile: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
 
 @functools.cache
 def _transforms(tile: int, dtype: np.dtype, device: str) -> list[Array]:
-    """The same for flattened tiles: M d Mᵀ is one product with the Kronecker square of M."""
+    """The matrices for flattened tiles: M d Mᵀ is one product with the Kronecker square of M."""
     return [backend.to_device(np.kron(m, m).astype(dtype), device) for m in matrices(tile)]
 
 
 class Winograd(Chunked):
+    """F(m×m, 3×3), where `tile` is m: 2 or 4."""
+
     def __init__(self, tile: int) -> None:
         self.tile = tile
         self.name = f"winograd{tile}"
@@ -83,7 +85,7 @@ class Winograd(Chunked):
     def forward(self, problem: ConvProblem, setting: int, x: Array, w: Array, y: Array) -> None:
         at, g_matrix, _ = self._matrices(problem)
         for chunk, (g, u, padded, d, v, uv, tiles, whole) in self.chunks(problem, setting):
-            if chunk.start == 0:  # g and u lie first in the workspace, so later chunks keep them
+            if chunk.start == 0:  # g and u are first in the workspace, so later chunks reuse them
                 backend.assign(g.reshape(3, 3, *w.shape[:2]), w.transpose(2, 3, 0, 1))
                 _transform(g_matrix, g, u)
             self._transform_input(problem, x[chunk], padded, d, v)
@@ -100,7 +102,7 @@ class Winograd(Chunked):
     def backward_weights(
         self, problem: ConvProblem, setting: int, x: Array, dy: Array, dw: Array
     ) -> None:
-        """Forward is a chain of linear maps from g to y. Walk it back, transposing each."""
+        """Forward is a chain of linear maps from g to y. Apply their transposes in reverse."""
         at, g_matrix, _ = self._matrices(problem)
         for chunk, (dg, du, padded, d, v, duv, tiles, whole) in self.chunks(problem, setting):
             self._transform_input(problem, x[chunk], padded, d, v)
@@ -109,8 +111,8 @@ class Winograd(Chunked):
             _transform(at.T, tiles, duv)
             matmul(duv, v.swapaxes(1, 2), du)  # at each point, (K, tiles) @ (tiles, C)
             _transform(g_matrix.T, du, dg)
-            share = dg.reshape(3, 3, *dw.shape[:2]).transpose(2, 3, 0, 1)
-            backend.assign(dw, share, accumulate=chunk.start > 0)
+            partial = dg.reshape(3, 3, *dw.shape[:2]).transpose(2, 3, 0, 1)
+            backend.assign(dw, partial, accumulate=chunk.start > 0)
 
     def _matrices(self, problem: ConvProblem) -> list[Array]:
         return _transforms(self.tile, backend.accumulator(problem.dtype), problem.device)

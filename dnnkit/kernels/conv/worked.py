@@ -1,4 +1,4 @@
-"""A convolution small enough to do by hand, with all its working shown."""
+"""A convolution small enough to do by hand, with all its intermediate arrays."""
 
 from dataclasses import dataclass, replace
 
@@ -10,15 +10,27 @@ from dnnkit.kernels.conv.problem import flipped_weights, flipped_window
 from dnnkit.kernels.windows import pad_into
 from dnnkit.ops.window import Window
 
-_WEIGHTS = (1, 2, -1, 3, -2, 1, 2, -3, -1, 2, 1)  # no symmetry, so that a turned kernel shows
+_WEIGHTS = (
+    1,
+    2,
+    -1,
+    3,
+    -2,
+    1,
+    2,
+    -3,
+    -1,
+    2,
+    1,
+)  # no symmetry, so that a flipped kernel looks different
 
 
 @dataclass(frozen=True, eq=False)
 class WorkedExample:
-    """One square channel of whole numbers. The window slides over `x`, with a stop for each of `y`.
+    """One square channel of whole numbers. Each position of the window on `x` gives one of `y`.
 
-    `columns` has a row for each tap and a column for each stop. `pixels` is false where `x` holds
-    a zero that was only put in between.
+    `columns` has a row for each tap and a column for each window. `pixels` is false where `x` holds
+    a zero that was inserted between two pixels.
     """
 
     window: Window
@@ -32,7 +44,7 @@ class WorkedExample:
     def of(
         cls, size: int, kernel: int, stride: int, padding: int, dilation: int
     ) -> "WorkedExample":
-        """The pixels count up from 1, so that each can be followed into the columns."""
+        """The pixels count up from 1, so that each is easy to find in the columns."""
         window = Window((kernel,) * 2, (stride,) * 2, (dilation,) * 2, ((padding, padding),) * 2)
         if window.span[0] > size + 2 * padding:
             raise ValueError(
@@ -50,7 +62,7 @@ class WorkedExample:
         return cls(window, x, w, y, _windows(window, _pad(window, x), len(y)), pixels)
 
     def transposed(self) -> "WorkedExample":
-        """The other way: now `y` counts up, `columns` are its stamps, and `x` is their sum."""
+        """The transpose: `y` counts up, `columns` are scaled kernels, and `x` is their sum."""
         y = _counting(len(self.y))
         x = _run("backward_data", self.window, len(self.x), y, self.w)
         return replace(
@@ -64,8 +76,8 @@ class WorkedExample:
         x[::stride, ::stride] = y
         window = flipped_window(self.window)
         padding = tuple((before, after + self.remainder) for before, after in window.padding)
-        turned = flipped_weights(self.w[None, None])[0, 0]
-        return self._convolving(replace(window, padding=padding), x, turned, x != 0)
+        flipped = flipped_weights(self.w[None, None])[0, 0]
+        return self._convolving(replace(window, padding=padding), x, flipped, x != 0)
 
     @property
     def remainder(self) -> int:
@@ -96,8 +108,8 @@ def _pad(window: Window, x: np.ndarray) -> np.ndarray:
     return pad_into(window, x[None, None], np.empty((1, 1, *window.padded_size(x.shape))))[0, 0]
 
 
-def _windows(window: Window, padded: np.ndarray, stops: int) -> np.ndarray:
-    return window.slide(padded[None, None], (stops, stops)).reshape(-1, stops * stops)
+def _windows(window: Window, padded: np.ndarray, outputs: int) -> np.ndarray:
+    return window.slide(padded[None, None], (outputs, outputs)).reshape(-1, outputs * outputs)
 
 
 def _run(direction: str, window: Window, size: int, a: np.ndarray, w: np.ndarray) -> np.ndarray:
