@@ -1,5 +1,7 @@
 """Fixtures shared by every test."""
 
+import ctypes
+import importlib.util
 import os
 from pathlib import Path
 
@@ -38,6 +40,29 @@ def three_threads(monkeypatch):
     monkeypatch.setattr(threads, "allowed", lambda: 3)
     monkeypatch.setattr(threads, "_TOO_SMALL_FOR_BLAS", 0)
     monkeypatch.setattr(threads, "_WORTH_A_THREAD", 1)
+
+
+@pytest.fixture(scope="session")
+def nvrtc_errors():
+    """A function that compiles CUDA C as CuPy does, without a GPU. It returns the errors, or ""."""
+    package = importlib.util.find_spec("nvidia")
+    folders = map(Path, package.submodule_search_locations if package else [])
+    found = [file for folder in folders for file in folder.glob("cu13/lib/libnvrtc*.so.*")]
+    if not found:
+        pytest.skip("needs NVRTC: install the dev extra")
+    nvrtc = {file.name: ctypes.CDLL(file, ctypes.RTLD_GLOBAL) for file in found}["libnvrtc.so.13"]
+
+    def errors(source, *flags):
+        flags += ("-ftz=true", "--device-as-default-execution-space")  # CuPy always adds these
+        options = (ctypes.c_char_p * len(flags))(*(flag.encode() for flag in flags))
+        program, log = ctypes.c_void_p(), ctypes.create_string_buffer(2**20)
+        nvrtc.nvrtcCreateProgram(ctypes.byref(program), source.encode(), None, 0, None, None)
+        status = nvrtc.nvrtcCompileProgram(program, len(options), options)
+        nvrtc.nvrtcGetProgramLog(program, log)
+        nvrtc.nvrtcDestroyProgram(ctypes.byref(program))
+        return f"status {status}: {log.value.decode(errors='replace')}" if status else ""
+
+    return errors
 
 
 def pytest_runtest_setup(item):

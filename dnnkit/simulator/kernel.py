@@ -13,6 +13,8 @@ from dnnkit.simulator.machine.threads import Launch
 from dnnkit.simulator.simulation import check_limits, simulate
 from dnnkit.simulator.trace import Trace
 
+GPU_OPTIONS = ("--std=c++17", "-lineinfo")  # with line numbers for ncu and compute-sanitizer
+
 Sizes = int | Sequence[int]
 
 
@@ -83,8 +85,8 @@ class Kernel:
     @cached_property
     def _on_gpu(self) -> Any:
         """With `name_expressions`, CuPy also finds a kernel that is not `extern "C"`."""
-        source, options = self._program.gpu_source, ("--std=c++17",)
-        module = cupy().RawModule(code=source, options=options, name_expressions=[self.name])
+        source = self._program.gpu_source
+        module = cupy().RawModule(code=source, options=GPU_OPTIONS, name_expressions=[self.name])
         return module.get_function(self.name)
 
     @contextmanager

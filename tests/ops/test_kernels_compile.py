@@ -3,8 +3,6 @@
 Kernels are templates, so each is given an example of the arrays that it is launched with.
 """
 
-import ctypes
-import importlib.util
 import re
 from pathlib import Path
 
@@ -22,7 +20,6 @@ KERNELS = [
     for file in sorted(ROOT.rglob("*.cu"))
     for function in re.findall(r"^KERNEL (\w+)", file.read_text(encoding="utf-8"), re.MULTILINE)
 ]
-CUPYS_OPTIONS = ("-ftz=true", "--device-as-default-execution-space")  # added to every kernel
 NAMES_BY_VALUE = {
     1: "stride_h stride_w dilation_h dilation_w pad_h pad_w spread_h spread_w groups cutout",
     2: "pool_h pool_w lanes filters pixels count steps unroll blocks_down",
@@ -89,19 +86,8 @@ def examples(dtype):
     }
 
 
-@pytest.fixture(scope="module")
-def nvrtc():
-    package = importlib.util.find_spec("nvidia")
-    folders = map(Path, package.submodule_search_locations if package else [])
-    found = [file for folder in folders for file in folder.glob("cu13/lib/libnvrtc*.so.*")]
-    if not found:
-        pytest.skip("needs NVRTC: install the dev extra")
-    libraries = {file.name: ctypes.CDLL(file, ctypes.RTLD_GLOBAL) for file in found}
-    return libraries["libnvrtc.so.13"]
-
-
 @pytest.mark.parametrize(("file", "function"), KERNELS)
-def test_compiles(nvrtc, file, function):
+def test_compiles(nvrtc_errors, file, function):
     kernel = TemplateKernel(next(ROOT.rglob(file)), file, function)
     builds = list(zip(FLOATS, (90, 75, 90, 75), strict=True))
     constants = CONSTANTS
@@ -111,12 +97,5 @@ def test_compiles(nvrtc, file, function):
         builds, constants = [(FLOAT16, 90), (BFLOAT16, 80)], CONSTANTS | {"rows": 64, "columns": 64}
     for dtype, capability in builds:
         source = kernel.source(examples(dtype)[file][function], constants)
-        flags = (*OPTIONS, *CUPYS_OPTIONS, "--minimal", f"-arch=sm_{capability}")
-        options = [flag.encode() for flag in flags]
-        program, log = ctypes.c_void_p(), ctypes.create_string_buffer(2**20)
-        nvrtc.nvrtcCreateProgram(ctypes.byref(program), source.encode(), None, 0, None, None)
-        status = nvrtc.nvrtcCompileProgram(
-            program, len(options), (ctypes.c_char_p * len(options))(*options)
-        )
-        nvrtc.nvrtcGetProgramLog(program, log)
-        assert status == 0, f"{dtype} for {capability}: {log.value.decode()}"
+        errors = nvrtc_errors(source, *OPTIONS, "--minimal", f"-arch=sm_{capability}")
+        assert not errors, f"{dtype} for {capability}: {errors}"

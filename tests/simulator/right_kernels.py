@@ -28,6 +28,13 @@ class Case:
     def fresh_args(self, convert=np.array):
         return tuple(convert(a) if isinstance(a, np.ndarray) else a for a in self.args)
 
+    def assert_close(self, actual, expected):
+        actual, expected = np.ravel(actual), np.ravel(expected)
+        if actual.dtype.kind == "f":
+            np.testing.assert_allclose(actual, expected, rtol=self.tolerance, atol=self.tolerance)
+        else:
+            np.testing.assert_array_equal(actual, expected)
+
 
 RIGHT = {}
 
@@ -251,6 +258,18 @@ right(
         if (i < n && x[i] < 0) *found = true;  // many threads write the same value
     }""",
     *((4,), (256,), (x, np.array([False]), i32(1000)), {1: [True]}),
+)
+
+right(
+    """__global__ void all_set_one_flag(const float* x, int* flags) {
+        __shared__ int negative;
+        negative = 0;
+        __syncthreads();
+        if (x[blockIdx.x * 100 + threadIdx.x] < -2.5f) negative = 1;
+        __syncthreads();
+        flags[blockIdx.x] = negative;
+    }""",
+    *((10,), (100,), (x, out(10, dtype=i32)), {1: (x < -2.5).reshape(10, 100).any(1)}),
 )
 
 # Scans and sorting

@@ -10,20 +10,12 @@ from dnnkit.backend import to_device, to_numpy
 from dnnkit.simulator.machine import loops
 
 
-def assert_close(actual, expected, tolerance):
-    actual, expected = to_numpy(actual).ravel(), np.ravel(expected)
-    if actual.dtype.kind == "f":
-        np.testing.assert_allclose(actual, expected, rtol=tolerance, atol=tolerance)
-    else:
-        np.testing.assert_array_equal(actual, expected)
-
-
 @pytest.mark.parametrize("case", RIGHT.values(), ids=RIGHT)
 def test_a_right_kernel_gives_numpys_result(case, device):
     args = case.fresh_args(lambda array: to_device(np.array(array), device))
     dk.Kernel(case.source, case.name)(case.grid, case.block, args, shared_mem=case.shared_mem)
     for position, expected in case.expected.items():
-        assert_close(args[position], expected, case.tolerance)
+        case.assert_close(to_numpy(args[position]), expected)
 
 
 @pytest.mark.parametrize("case", FAULTY.values(), ids=FAULTY)

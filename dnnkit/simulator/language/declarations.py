@@ -8,7 +8,7 @@ from pycparser import c_ast
 from dnnkit.simulator import datatypes as dt
 from dnnkit.simulator.faults import SourceError
 from dnnkit.simulator.language.expressions import expression, initial_value, type_of
-from dnnkit.simulator.language.parser import CONSTANT, DEVICE, SHARED, Node
+from dnnkit.simulator.language.parser import CONSTANT, CONSTEXPR, DEVICE, SHARED, Node
 from dnnkit.simulator.language.scope import Scope, Statement, Variable
 from dnnkit.simulator.language.typenames import DEDUCED
 from dnnkit.simulator.language.values import Expr, constant_integer, decayed
@@ -39,7 +39,7 @@ def declaration(scope: Scope, node: Node, top_level: bool = False) -> Statement:
 
 def _space(node: Node, top_level: bool) -> str:
     """Where a variable lives: "shared", "constant", or "local" if each thread has its own."""
-    keywords = {*node.storage, *node.funcspec}
+    keywords = {*node.storage, *node.funcspec} - {CONSTEXPR}
     if SHARED in keywords and keywords <= {SHARED, DEVICE, "static", "extern"}:
         return "shared"
     is_constant = "const" in node.quals or CONSTANT in keywords
@@ -66,9 +66,11 @@ def _variable(scope: Scope, node: Node, space: str) -> Statement:
         )
     if space == "shared" and node.init:
         raise SourceError("a __shared__ variable cannot have an initial value; let a thread set it")
-    if (type.const or type.element.const or type.reference) and not node.init:
+    if (
+        type.const or type.element.const or type.reference or CONSTEXPR in node.storage
+    ) and not node.init:
         raise SourceError(f"`{node.name}` is const or a reference, so it needs a value")
-    if space == "constant":
+    if space == "constant" or CONSTEXPR in node.storage:
         if not all(expression(scope, leaf).constant is not None for leaf in _leaves(node.init)):
             raise SourceError(f"the value of `{node.name}` must be a constant")
         type = type.qualified(const=True)

@@ -94,7 +94,7 @@ def _translate(scope: Scope, node: Node, line: int) -> Expr:
             return operators.assign(sub(node.lvalue), node.op[:-1], sub(node.rvalue), line)
         case c_ast.Cast():
             return _cast(sub(node.expr), type_of(scope, node.to_type), line)
-        case c_ast.CompoundLiteral() if (type := type_of(scope, node.type)).kind != "array":
+        case c_ast.CompoundLiteral() if (type := type_of(scope, node.type)).kind == "struct":
             return initial_value(scope, type, node.init)
         case c_ast.ExprList():  # the comma operator
             *effects, last = map(sub, node.exprs)

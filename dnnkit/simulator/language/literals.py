@@ -2,6 +2,7 @@
 
 import codecs
 import re
+from contextlib import suppress
 
 import numpy as np
 
@@ -14,8 +15,14 @@ def literal(kind: str, text: str) -> Expr:
     """`kind` is the type that pycparser gives the literal."""
     if kind in ("float", "double"):
         digits = text[:-1] if kind == "float" else text
-        value = float.fromhex(digits) if "x" in digits.lower() else float(digits)
-        return constant(FLOAT if kind == "float" else DOUBLE, value)
+        is_hex = "x" in digits.lower()
+        with suppress(OverflowError):
+            real = float.fromhex(digits) if is_hex else float(digits)
+            if np.isfinite(
+                (value := constant(FLOAT if kind == "float" else DOUBLE, real)).constant
+            ):
+                return value
+        raise SourceError(f"{text} is too large for a {kind}; for infinity, write INFINITY")
     if text[0] == "'" and len(characters := unescape(text)) == 1:
         return constant(CHAR, np.frombuffer(characters, np.int8)[0])
     if kind == "string":

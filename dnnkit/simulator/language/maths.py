@@ -115,7 +115,6 @@ for _name, (_new, _old) in {
     FIXED[_name] = _new, [_old], lambda x, dtype=_new.dtype: x.view(dtype)
 _FLOAT2 = dt.VECTORS["float2"]
 FIXED |= {
-    "__builtin_huge_valf": (FLOAT, [], lambda: np.float32("inf")),
     "__half2float": (FLOAT, [HALF], np.float32),
     "__float2half": (HALF, [FLOAT], np.float16),
     "__float2half_rn": (HALF, [FLOAT], np.float16),
@@ -137,6 +136,7 @@ FIXED |= {
 }
 _TO_INTEGER: dict[str, tuple[Type, Callable[..., Values]]] = {
     **{"__float2int_rn": (INT, np.rint), "__float2int_rz": (INT, np.trunc)},
+    **{"lroundf": (dt.LONG, _round_half_away), "lrintf": (dt.LONG, np.rint)},
     **{"__float2int_rd": (INT, np.floor), "__float2int_ru": (INT, np.ceil)},
 }
 _CONSTRUCTORS = {f"make_{name}": type for name, type in dt.VECTORS.items()}
@@ -153,9 +153,10 @@ def call(name: str, arguments: list[Expr]) -> Expr:
     if name in ("min", "max", "abs") or name in TESTS:
         return _overloaded(name, arguments)
     if name in REAL:  # C++ chooses the float version of `exp` for a float
-        types = {argument.type for argument in arguments}
-        if HALF in types:
-            raise SourceError(f"{name} of a __half is ambiguous; convert it with __half2float")
+        types = {argument.type for argument in arguments if not argument.type.is_integer}
+        if arguments and types not in ({FLOAT}, {DOUBLE}):
+            names = " and ".join(str(argument.type) for argument in arguments)
+            raise SourceError(f"{name} of {names} is ambiguous; call {name}f, or cast to double")
         name += "f" * (types == {FLOAT})
     result, parameters, function = FIXED[name]
     return apply(result, function, *fit(name, arguments, parameters))

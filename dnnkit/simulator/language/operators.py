@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from dnnkit.simulator.datatypes import BOOL, INT, LONG, VOID, Type
+from dnnkit.simulator.datatypes import BOOL, HALF, INT, LONG, VOID, Type
 from dnnkit.simulator.faults import SourceError
 from dnnkit.simulator.language.values import (
     Expr,
@@ -23,7 +23,7 @@ from dnnkit.simulator.machine import memory
 from dnnkit.simulator.machine.state import DEFINED, Machine
 from dnnkit.simulator.machine.threads import Values
 
-UNARY = {"-": operator.neg, "+": operator.pos, "~": operator.invert}
+UNARY: dict[str, Any] = {"-": operator.neg, "+": operator.pos, "~": operator.invert}
 ARITHMETIC = {"+": operator.add, "-": operator.sub, "*": operator.mul, "/": operator.truediv}
 BITWISE = {"&": operator.and_, "|": operator.or_, "^": operator.xor}
 SHIFTS = {"<<": np.left_shift, ">>": np.right_shift}
@@ -155,7 +155,7 @@ def assign(target: Expr, op: str, value: Expr, line: int, gives_old: bool = Fals
         raise SourceError("only a variable, an element or a field can be assigned to")
     if type.const:
         raise SourceError(f"this is a {type}, so it cannot be changed")
-    if not op:
+    if not op or type == HALF:
         value = convert(value, type)
     # `update` computes the new value from two values that `run` leaves in the machine.
     old_key, value_key = object(), object()

@@ -16,24 +16,28 @@ Node: TypeAlias = Any
 # CUDA's keywords are replaced by keywords of C that may stand in the same places.
 GLOBAL, DEVICE, SHARED, CONSTANT = "_Noreturn", "inline", "_Thread_local", "register"
 REFERENCE = "_Atomic"  # `float& x` becomes `float* _Atomic x`
-AUTO = "__auto_type"
+CONSTEXPR, AUTO = "auto", "__auto_type"
 REPLACED = {
     **{"__global__": GLOBAL, "__device__": DEVICE, "__shared__": SHARED, "__constant__": CONSTANT},
-    **{"__restrict__": "restrict", "__restrict": "restrict", "constexpr": "const", "auto": AUTO},
+    **{"__restrict__": "restrict", "__restrict": "restrict", "auto": AUTO},
+    "constexpr": f"{CONSTEXPR} const",
 }
 WITHOUT_EFFECT = {"inline", "__inline__", "__forceinline__", "__noinline__", "__host__", "register"}
 TYPE_WORDS = {"void", "char", "short", "int", "long", "float", "double", "signed", "unsigned"}
+ATTRIBUTES = {"__launch_bounds__", "__align__", "alignas"}
 CASTS = {"static_cast", "reinterpret_cast", "const_cast"}
 UNSUPPORTED = {
     "template": "templates are not supported; use #define or constexpr for sizes and types",
     "::": "`::` is not supported; call functions such as expf and max by their plain names",
     "goto": "goto is not supported; use break, continue or return",
+    "__threadfence": "__threadfence is not supported; to pass data between blocks, launch twice",
     "restrict": "CUDA spells this __restrict__",
 } | {
     word: f"`{word}` is not supported"
     for word in (
         *("class", "union", "namespace", "operator", "new", "delete", "this", "asm", "__asm__"),
         *("decltype", "typename", "try", "throw", "virtual", "__managed__", "__attribute__"),
+        *("public", "private", "protected", "friend", "explicit", "mutable", "catch"),
         *("__nv_bfloat16", "dim3", "#", "_Pragma", GLOBAL, SHARED, REFERENCE),
     )
 }
@@ -63,7 +67,7 @@ def parse(tokens: list[Token], type_names: Iterable[str]) -> list[Node]:
         line = int(found[1]) if found else parser.clex.line
         place = ""
         if found and (before := re.match(r"before: (.+)", found[2])):
-            originals = {c: cuda for cuda, c in REPLACED.items() if cuda != "constexpr"}
+            originals = {c: cuda for cuda, c in REPLACED.items()}
             place = f" before `{originals.get(before[1], before[1])}`"
         reason = f"syntax error{place}. Look for a missing `;` or bracket, or an unknown type."
         raise SourceError(reason, line) from None
@@ -93,11 +97,17 @@ def _as_c(tokens: list[Token], names: list[str]) -> list[Token]:
             raise SourceError(UNSUPPORTED[word], line)
         if not word.isascii() and word[0] != '"':
             raise SourceError(f"{word!r} is not ASCII, and may only be in a comment", line)
+        if (
+            word in ("__device__", "__global__")
+            and source[i + 2] == "("
+            and after not in {*ATTRIBUTES, *types}
+        ):
+            raise SourceError(f"`{after}` needs a result type, such as void", line)
         if word == "extern" and after == '"C"':
             words[i] = words[i + 1] = ""
             if source[i + 2] == "{":
                 words[i + 2] = words[find("}", i + 2)] = ""
-        elif word in ("__launch_bounds__", "__align__", "alignas") and after == "(":
+        elif word in ATTRIBUTES and after == "(":
             if before == "struct":
                 raise SourceError("a struct with extra alignment is not supported", line)
             end = find(")", i + 1) + 1

@@ -20,7 +20,7 @@ HEADERS = {
 MACROS = {
     "__CUDACC__": "1",
     "NULL": "nullptr",
-    "INFINITY": "__builtin_huge_valf()",
+    "INFINITY": "(1.0f / 0.0f)",
     "CUDART_INF_F": "INFINITY",
     "NAN": "__int_as_float(0x7fffffff)",
     "FLT_MAX": "3.402823466e+38f",

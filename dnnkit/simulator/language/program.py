@@ -13,7 +13,7 @@ from dnnkit.simulator.language.expressions import type_of, variable
 from dnnkit.simulator.language.parser import DEVICE, GLOBAL, REFERENCE, Node, parse
 from dnnkit.simulator.language.preprocessor import TYPEDEFS, Preprocessed
 from dnnkit.simulator.language.scope import Function, Scope, Statement, Variable, walk
-from dnnkit.simulator.language.statements import sequence, statement
+from dnnkit.simulator.language.statements import block, sequence
 
 MAX_CALL_DEPTH = 16
 
@@ -62,8 +62,9 @@ def translate(source: str, name: str) -> Program:
 
 
 def _declare(scope: Scope, node: Node) -> Function:
+    """As under CuPy, a function with neither `__global__` nor `__device__` is a device function."""
     keywords = getattr(node, "funcspec", [])
-    if not isinstance(node.type, c_ast.FuncDecl) or set(keywords) not in ({GLOBAL}, {DEVICE}):
+    if not isinstance(node.type, c_ast.FuncDecl) or {GLOBAL, DEVICE} <= set(keywords):
         raise SourceError(f"`{node.name}` must be a function with either __global__ or __device__")
     result, parameters = type_of(scope, node.type.type), []
     for each in node.type.args.params if node.type.args else []:
@@ -108,7 +109,7 @@ def _define(scope: Scope, node: Node) -> None:
             scope.add(parameter.name, own if own.array else parameter)
             if own.array:
                 steps.append(initialise(own, variable(parameter, scope.line)))
-        steps += [statement(scope, each) for each in node.body.block_items or []]
+        steps.append(block(scope, node.body.block_items))
     function.body, scope.function, scope.addressed = sequence(steps), file, set()
 
 

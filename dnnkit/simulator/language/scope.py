@@ -50,6 +50,8 @@ class Scope:
         self.operations = 0  # the number of expressions translated so far
 
     def add(self, name: str | None, meaning: Variable | Function | Type) -> None:
+        if name in ("bool", "true", "false", "nullptr"):
+            raise SourceError(f"`{name}` is a keyword, so it cannot be a name")
         if name and name in self.names.maps[0] and self.names[name] != meaning:
             raise SourceError(f"`{name}` is already declared")
         if name:

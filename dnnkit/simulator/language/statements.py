@@ -20,7 +20,8 @@ def statement(scope: Scope, node: Node) -> Statement:
     with scope.at(node):
         match node:
             case c_ast.Compound():
-                return block(scope, [node])
+                with scope.nested():
+                    return block(scope, node.block_items)
             case c_ast.Decl() | c_ast.Typedef() | c_ast.StaticAssert():
                 return declaration(scope, node)
             case c_ast.DeclList():
@@ -45,12 +46,8 @@ def statement(scope: Scope, node: Node) -> Statement:
         return lambda m: m.compute(value)
 
 
-def block(scope: Scope, nodes: list[Node]) -> Statement:
-    """Statements with a scope of their own. A single pair of braces is that scope."""
-    if len(nodes) == 1 and isinstance(nodes[0], c_ast.Compound):
-        nodes = nodes[0].block_items or []
-    with scope.nested():
-        return sequence([statement(scope, node) for node in nodes if node])
+def block(scope: Scope, nodes: list[Node] | None) -> Statement:
+    return sequence([statement(scope, node) for node in nodes or []])
 
 
 def sequence(steps: list[Statement]) -> Statement:
@@ -65,7 +62,7 @@ def sequence(steps: list[Statement]) -> Statement:
 
 def _if(scope: Scope, node: Node) -> Statement:
     test, line = condition(expression(scope, node.cond)), scope.line
-    then, otherwise = block(scope, [node.iftrue]), block(scope, [node.iffalse])
+    then, otherwise = block(scope, [node.iftrue]), block(scope, node.iffalse and [node.iffalse])
 
     def run(m: Machine) -> None:
         everyone = m.active
@@ -81,7 +78,8 @@ def _if(scope: Scope, node: Node) -> Statement:
 def _loop(scope: Scope, node: Node) -> Statement:
     start = statement(scope, node.init) if getattr(node, "init", None) else nothing
     test = condition(expression(scope, node.cond)) if node.cond else constant(BOOL, True)
-    step, body = block(scope, [getattr(node, "next", None)]), block(scope, [node.stmt])
+    step = block(scope, [node.next] if getattr(node, "next", None) else [])
+    body = block(scope, getattr(node.stmt, "block_items", [node.stmt]))  # in the loop's own scope
     line, tests_first = scope.line, not isinstance(node, c_ast.DoWhile)
 
     def run(m: Machine) -> None:
@@ -106,7 +104,7 @@ def _switch(scope: Scope, node: Node) -> Statement:
     value, line = integer(expression(scope, node.cond), "the value of a switch"), scope.line
     cases: dict[int | None, Statement] = {}  # None stands for `default`
     for case in getattr(node.stmt, "block_items", [node.stmt]) or []:
-        with scope.at(case):
+        with scope.at(case), scope.nested():
             if not isinstance(case, c_ast.Case | c_ast.Default):
                 raise SourceError("a switch must begin with `case` or `default`")
             label = None
