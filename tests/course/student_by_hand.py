@@ -62,6 +62,7 @@ SLIPS = {
         ("2h apart", "/ (2 * step)", "/ step"),
         ("multiply by h", "/ (2 * step)", "/ 2 * step"),
         ("one-sided", "function(moved)) / (2 * step)", "function(point)) / step"),
+        ("first turn of a loop", "empty_like", "zeros_like", "    return", "        return"),
         ("x itself", "-= 2 * step", "-= step"),
         ("all the elements", "moved.flat[i] +=", "moved +=", "moved.flat[i] -=", "moved -="),
     ],

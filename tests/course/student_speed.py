@@ -173,7 +173,7 @@ SLIPS = {
         ("in float16, where", "np.float32(g) / scale", "np.float32(g / scale)"),
         ("round the weights", "w - true * lr", "np.float16(w - true * lr)"),
         ("has overflowed", "np.isinf(g).any() or np.isnan(g).any()", "False"),
-        ("only the elements", "return w.copy()", "g = np.nan_to_num(g, posinf=0)"),
+        ("only the elements", "return w.copy()", "g = np.nan_to_num(g, posinf=0, neginf=0)"),
         ("can leave either", " or np.isnan(g).any()", ""),
     ],
 }

@@ -226,6 +226,7 @@ SCATTERING = [
     ("leaves a remainder", CROP, f"{COVERED}[:, :, p : p + h, p : p + w]"),
     ("leaves a remainder", CROP, f"{COVERED}[:, :, p : -p or None, p : -p or None]"),
 ]
+EARLY = ("first turn of a loop", "        return dbig", "            return dbig")
 SLIDING = ("forward ignores the stride", "i * sh, j * sw\n", "i, j\n")
 PARAMETERS = [
     ("weight gradient is an average", "grad = dw", "grad = dw / len(grad)"),
@@ -267,6 +268,8 @@ SLIPS = {
         ("weight gradient keeps only the last example", "u, v = ", "dw[f] *= i + j > 0; u, v = "),
         ("last window", "dw[f] +=", "dw[f] ="),
         ("bias gradient is an average", "grad = db", "grad = grad.mean(axis=(0, 2, 3))"),
+        ("first turn of a loop", "        return out", "            return out"),
+        ("first turn of a loop", "np.ndindex(grad.shape)", "np.ndindex(1, *grad.shape[1:])"),
         *SCATTERING,
         *PARAMETERS,
     ],
@@ -298,6 +301,7 @@ SLIPS = {
             "patch * self.weight.data[c]",
             "patch * self.weight.data[c, :, ::-1, ::-1]",
         ),
+        ("first turn of a loop", "dw[c] += patch", "return dsmall; dw[c] += patch"),
         ("picks windows of dy", "u, v = i * sh, j * sw", "u, v = i, j"),
         *PARAMETERS,
     ],
@@ -312,6 +316,7 @@ SLIPS = {
         ("by the maximum", "+= grad", "+= patch.max() * grad"),
         ("row and the column", "u, v = divmod", "v, u = divmod"),
         ("lost in the padding", ", constant_values=-1e30", ""),
+        EARLY,
         *SCATTERING,
     ],
     MaskMaxPool: [
@@ -334,6 +339,7 @@ SLIPS = {
         ("one side", "(kh * kw)", "kh"),
         ("stride's area", "(kh * kw)", "(sh * sw)"),
         ("windows overlap", "+= grad", "= grad"),
+        EARLY,
         *SCATTERING,
     ],
     TapAvgPool: [("windows overlap", "+= g", "= g")],
@@ -349,6 +355,7 @@ SLIPS = {
     ],
     col2im: [
         ("You overwrite", "out[at] +=", "out[at] ="),
+        ("first turn of a loop", "    return out", "        return out"),
         ("You average", "return out", "return (out / hits.clip(1))"),
         ("ignore the stride", "at = ", "step = 1; at = "),
         ("still has the padding", "out[:, :, pad : pad + h, pad : pad + w]", "out"),

@@ -7,7 +7,7 @@ from student_layers import subclass
 
 import dnnkit as dk
 from dnnkit import nn
-from dnnkit.course.checker import catalogue
+from dnnkit.course.checker import catalogue, ownership
 
 LAYERS = [e.reference for name, e in catalogue.known().items() if hasattr(nn, name)]
 WITHOUT_A_MODULE = {
@@ -56,9 +56,10 @@ def through_pytorch(base):
 @pytest.mark.parametrize(
     "base", [k for k in LAYERS if k is not nn.HalfLinear], ids=lambda k: k.__name__
 )
-def test_pytorch_passes_every_probe_optional_ones_included(base):
+def test_pytorch_passes_every_probe_optional_ones_included(base, monkeypatch):
+    monkeypatch.setattr(ownership, "OTHER_LIBRARIES", ())
     report = dk.check(through_pytorch(base))
-    assert report.passed and "does not handle" not in repr(report), report
+    assert report.passed and "not handled" not in repr(report), report
 
 
 def one_line(base, backward):

@@ -7,6 +7,7 @@ import pytest
 import student_by_hand
 import student_layers
 import student_losses
+import student_optimizers
 import student_speed
 import student_training
 import student_windows
@@ -23,6 +24,7 @@ STUDENTS = (
     student_training,
     student_layers,
     student_losses,
+    student_optimizers,
 )
 SLIPS = {solution: slips for module in STUDENTS for solution, slips in module.SLIPS.items()}
 STRANGE = {solution: edits for module in STUDENTS for solution, edits in module.STRANGE.items()}
@@ -46,7 +48,10 @@ def exercise_of(solution):
 
 
 def check(solution):
-    return dk.check(solution, exercise=None if isinstance(solution, type) else solution.__name__)
+    if not isinstance(solution, type):
+        return dk.check(solution, exercise=solution.__name__)
+    only_forward = "forward" in vars(solution) and "backward" not in vars(solution)
+    return dk.check(solution, skip=["backward"] * only_forward)
 
 
 def pairs(table):

@@ -72,7 +72,7 @@ def test_several_results_are_marked_apart():
     both.verify()
     report = dk.check(lambda p, q: (p + q, q - p), exercise=both)
     assert (report.mistake, report.score) == ("Backwards.", 0.75)
-    assert "must return 2 things" in dk.check(lambda p, q: p + q, exercise="both").message
+    assert "must return 2 values" in dk.check(lambda p, q: p + q, exercise="both").message
 
 
 def test_an_update_in_place_and_a_forbidden_function():

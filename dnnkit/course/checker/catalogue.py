@@ -1,59 +1,37 @@
-"""Exercises: a reference solution, probes, and the wrong solutions that students often write."""
+"""The catalogue of exercises: how to add one, and how to find one."""
 
 import importlib
-import inspect
 import pkgutil
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any, TypeVar
 
 import numpy as np
 
-from dnnkit.nn.layer import is_built_in
+from dnnkit.course.checker import diagnosis
+from dnnkit.course.checker.definition import Definition, Mistake, Probes
+from dnnkit.course.checker.ownership import is_library
 
 BUILT_IN = "dnnkit.course.exercises"
 
 Function = TypeVar("Function", bound=Callable[..., Any])
-Probes = Callable[[np.random.Generator], Iterable[Any]]
 
 _known: dict[str, "Exercise"] = {}
 
 
-@dataclass(frozen=True)
-class Mistake:
-    sentence: str
-    result: str | None  # None: everything that the function returns
-    compute: Callable[..., Any]
-    credit: float
-
-
-@dataclass(frozen=True, repr=False)
-class Exercise:
-    """What `exercise` makes of a reference solution."""
-
-    name: str
-    reference: Any
-    probes: Probes
-    results: Sequence[str] = ("result",)
-    in_place: Sequence[str] = ()
-    forbid: Sequence[Any] | None = None
-    optional: Sequence[str] = ()
-    tolerance: float | None = None
-    same_dtype: bool = False
-    show_expected: bool = True
-    mistakes: list[Mistake] = field(default_factory=list)
-    allowances: dict[str, Callable[..., Any]] = field(default_factory=dict)
+class Exercise(Definition):
+    """An exercise, as the decorator `exercise` returns it."""
 
     def mistake(
         self, sentence: str, *, of: str | None = None, credit: float = 0.5
     ) -> Callable[[Function], Function]:
-        """Add a wrong way to compute the result `of`, and the sentence that tells the student so.
+        """Add a wrong way to compute the result `of`, with the sentence that explains it.
 
-        The function asks by name for what it needs: any of the probe's inputs, any right result,
-        and `yours`, the student's value. Repeat a sentence to add another form of the same mistake.
+        The function's parameters name what it needs: the probe's inputs, the right results, and
+        `yours`, the student's value. Repeat a sentence to add another form of the same mistake.
         """
         if not 0 <= credit < 1:
-            raise ValueError(f"credit is a share from 0 up to 1, not {credit!r}")
+            raise ValueError(f"credit must be at least 0 and less than 1, not {credit!r}")
 
         def add(compute: Function) -> Function:
             self.mistakes.append(Mistake(sentence, of, compute, credit))
@@ -62,7 +40,7 @@ class Exercise:
         return add
 
     def allow(self, *, of: str = "result") -> Callable[[Function], Function]:
-        """Where several answers are right: add a function that gives the one nearest to `yours`."""
+        """Allow several answers: add a function that returns the right one nearest to `yours`."""
 
         def add(nearest: Function) -> Function:
             self.allowances[of] = nearest
@@ -71,15 +49,13 @@ class Exercise:
         return add
 
     def extend_to(self, layer: type, probes: Probes) -> "Exercise":
-        """The same exercise, mistakes included, for a related layer."""
+        """Register this exercise, with its mistakes, for a related layer too."""
         return _register(replace(self, name=layer.__name__, reference=layer, probes=probes))
 
     def verify(self, *, seeds: int = 3) -> None:
-        """Raise unless the probes expose every known mistake, and tell each from all the others."""
-        from dnnkit.course.checker.diagnosis import verify  # which itself builds on this module
-
+        """Raise ValueError unless the probes detect each known mistake and name it correctly."""
         for seed in range(seeds):
-            verify(self, np.random.default_rng(seed))
+            diagnosis.verify(self, np.random.default_rng(seed))
 
     def __repr__(self) -> str:
         count = len({mistake.sentence for mistake in self.mistakes})
@@ -98,7 +74,7 @@ def exercise(
     same_dtype: bool = False,
     show_expected: bool = True,
 ) -> Callable[[Any], Exercise]:
-    """Turn a reference solution, a function or the class of a layer or loss, into an exercise.
+    """Turn a reference solution, a function or a class, into an exercise.
 
     `probes(rng)` yields tuples of arguments, or `Probe`s. The options are in docs/checker.md.
 
@@ -132,7 +108,7 @@ def _origin(exercise: Exercise) -> str:
 
 
 def known() -> Mapping[str, Exercise]:
-    """Every exercise by name. Each module in exercises/ adds its own when it is first imported."""
+    """Return all exercises by name. The modules in exercises/ register theirs when imported."""
     for module in pkgutil.walk_packages(importlib.import_module(BUILT_IN).__path__, f"{BUILT_IN}."):
         importlib.import_module(module.name)
     return _known
@@ -147,19 +123,7 @@ def named(name: str) -> Exercise:
 
 
 def for_class(kind: type) -> Exercise | None:
-    """The exercise of the library layer or loss that a class derives from."""
-    base = next(filter(is_built_in, kind.__mro__))
+    """Return the exercise for the library class that `kind` derives from, if there is one."""
+    base = next(filter(is_library, kind.__mro__))
     found = known().get(base.__name__)
     return found if found and found.reference is base else None
-
-
-def call_by_name(function: Callable[..., Any], values: Mapping[str, Any]) -> Any:
-    """Call a function with those of the values that its parameters name."""
-    wanted = inspect.signature(function).parameters.values()
-    if unknown := [p.name for p in wanted if p.name not in values and p.default is p.empty]:
-        raise UnknownName(f"there is no {unknown[0]!r} to ask for; there are {', '.join(values)}")
-    return function(**{p.name: values[p.name] for p in wanted if p.name in values})
-
-
-class UnknownName(TypeError):
-    """A fault in an exercise, as opposed to a known mistake that is meant to crash."""

@@ -1,4 +1,4 @@
-"""`check`: hold a student's layer, loss or function against an exercise."""
+"""`check`: compare a student's layer, loss, optimiser or function with an exercise."""
 
 import functools
 import inspect
@@ -10,18 +10,28 @@ from typing import Any
 
 import numpy as np
 
-from dnnkit import nn
+from dnnkit import nn, optim
 from dnnkit.backend import devices
-from dnnkit.course.checker import catalogue, ownership
+from dnnkit.course.checker import catalogue, explanations, ownership
+from dnnkit.course.checker.cases.base import Case, Part
+from dnnkit.course.checker.cases.functions import FUNCTION
+from dnnkit.course.checker.cases.gradients import NotRepeatable, numerical_cases
 from dnnkit.course.checker.catalogue import Exercise
-from dnnkit.course.checker.diagnosis import Finding, Trial, diagnose
-from dnnkit.course.checker.gradients import numerical_cases
+from dnnkit.course.checker.descent import check_descent
+from dnnkit.course.checker.diagnosis import Finding, diagnose
 from dnnkit.course.checker.report import Report
-from dnnkit.course.checker.trials import FUNCTION, Case, prepare
-from dnnkit.nn.layer import is_built_in
+from dnnkit.course.checker.trials import Trial, prepare
+from dnnkit.ops.window import Window
 
 PASSES = ("forward", "backward")
-LIBRARY = ("dnnkit.nn", "dnnkit.ops")  # what a function may not call, unless its exercise says
+METHODS = {nn.Layer: PASSES, nn.Loss: PASSES, optim.Optimizer: ("update",)}
+ARITHMETIC = ("dnnkit.ops", "dnnkit.kernels", "dnnkit.tuning")  # the packages that layers call
+PUBLIC_SEED = 0
+
+RANDOM = (
+    "Your forward gives a different result each time, so finite differences cannot check it. "
+    "Draw its random numbers from np.random, or from a NumPy generator that is kept on self."
+)
 
 
 def check(
@@ -34,60 +44,58 @@ def check(
     inputs: Any = None,
     device: str = "cpu",
 ) -> Report:
-    """Probe a solution, and say what is wrong with it, if anything.
+    """Run a solution on small inputs, and return a report of what is wrong with it.
 
-    A subclass of a library layer or loss is held against its base, and a function against its
-    `exercise`. Any other layer or loss, and any with `inputs` (a shape or an array, or a list of
-    them), is held against finite differences of its own forward.
+    A subclass of a library layer, loss or optimiser is compared with its base class, and a function
+    with its `exercise`. Any other layer or loss, and any with `inputs` (a shape or an array, or a
+    list of them), is compared with finite differences of its own forward. Any other optimiser must
+    move weights against their gradient.
 
-    `methods` are those that the student must have written: they may not be inherited, nor call the
-    library's. `skip` leaves out the probes that use a setting; `also` requires an optional one.
+    `methods` are those that the student must write: they may not be inherited, or call the
+    library's. `skip` leaves out the probes that use a setting. `also` requires an optional setting.
 
     >>> from dnnkit import nn
     >>> class MyReLU(nn.ReLU):
     ...     def backward(self, dy):
     ...         return dy * (dy > 0)
     >>> check(MyReLU).mistake
-    'Your backward tests the sign of dy; the sign of the input decides what gets through.'
+    'Your backward tests the sign of dy. It must test the sign of the input.'
     """
     if isinstance(exercise, str):
         exercise = catalogue.named(exercise)
     kind = solution if isinstance(solution, type) else type(solution)
-    if issubclass(kind, nn.Layer | nn.Loss):
-        if exercise is not None and not isinstance(exercise.reference, type):
-            raise TypeError(f"the exercise {exercise.name!r} asks for a function, not a layer")
-        if exercise is not None and inputs is not None:
-            raise ValueError("inputs are for the gradient check; an exercise has its own probes")
+    base = _base(kind)
+    if base is None and (exercise is None or not callable(solution)):
+        raise TypeError(
+            'check needs a layer, a loss or an optimiser, or a function and exercise="its name"; '
+            f"it got {getattr(solution, '__name__', None) or kind.__name__}"
+        )
+    if exercise is not None and (wanted := _base(exercise.reference)) is not base:
+        what = f"a subclass of {wanted.__name__}" if wanted else "a function"
+        raise TypeError(f"the exercise {exercise.name!r} asks for {what}")
+    if inputs is not None and (exercise is not None or base is optim.Optimizer):
+        raise ValueError("inputs are for the gradient check of a layer or loss with no exercise")
+    choices = METHODS.get(base, ())
+    if methods is not None and not (_names(methods) and {*_names(methods)} <= {*choices}):
+        allowed = " or ".join(map(repr, choices)) or "left out for a function"
+        raise ValueError(f"methods must be {allowed}, not {methods!r}")
+    if base is not None:
         exercise = exercise or (catalogue.for_class(kind) if inputs is None else None)
-        if exercise:
-            solution = kind
-        elif solution is kind:
-            solution = _instance(kind)
-    elif exercise is None or not callable(solution):
-        raise TypeError(
-            'check needs a layer or a loss, or a function and exercise="its name"; '
-            f"it got {getattr(solution, '__name__', None) or type(solution).__name__}"
-        )
-    elif isinstance(exercise.reference, type):
-        raise TypeError(
-            f"the exercise {exercise.name!r} asks for a subclass of nn.Layer or nn.Loss"
-        )
-    elif methods is not None or inputs is not None:
-        raise ValueError("methods and inputs are for layers and losses, not for functions")
-    if methods is not None and not (_names(methods) and {*_names(methods)} <= {*PASSES}):
-        raise ValueError(f'methods must be "forward", "backward" or both, not {methods!r}')
+        solution = kind if exercise else _instance(kind) if solution is kind else solution
+    if isinstance(solution, optim.Optimizer) and (skip or also):
+        raise ValueError(f"skip and also need an exercise, and {kind.__name__} has none")
 
     options = (_names(methods or ()), _names(skip), _names(also), inputs, devices.resolve(device))
-    report = _Check(solution, exercise, *options).run(0)
+    report = _Check(solution, exercise, *options).run(PUBLIC_SEED)
     if not report.passed and os.environ.get("NBGRADER_EXECUTION") == "validate":
-        print(report, file=sys.stderr)  # which is how a cell tells nbgrader that it has failed
+        print(report, file=sys.stderr)  # nbgrader counts a cell that writes to stderr as failed
     return report
 
 
 @dataclass(frozen=True)
 class _Check:
     solution: Any
-    exercise: Exercise | None  # None: finite differences
+    exercise: Exercise | None  # None: there is no reference
     named: tuple[str, ...]
     skip: tuple[str, ...]
     also: tuple[str, ...]
@@ -100,116 +108,171 @@ class _Check:
 
     @functools.cached_property
     def methods(self) -> tuple[str, ...]:
-        """The methods that are judged: those named, or else those that the class defines."""
-        if not issubclass(self.kind, nn.Layer | nn.Loss):
-            return (FUNCTION,)
+        """The methods that earn marks: those named, or else those that the class defines."""
+        every = METHODS.get(_base(self.kind), (FUNCTION,))
         if self.exercise is None:
-            return ("backward",)
-        written = tuple(m for m in PASSES if not ownership.inherits(self.kind, m))
-        return self.named or written or PASSES
+            return every[-1:]
+        return self.named or tuple(m for m in every if not self._inherits(m)) or every
 
     def run(self, seed: int) -> Report:
-        rng = np.random.default_rng(seed)
-        optional: list[Case]
-        if self.exercise is None:
-            required, optional = numerical_cases(self.solution, self.inputs, rng), []
-        else:
-            required, optional = self._select(self.exercise, prepare(self.exercise, rng))
-        trials = self._try(required)
-        findings = diagnose(trials, self.methods)
-        findings = [self._own(f, trials) for f in findings if f.part.title not in self.skip]
-        passed = all(finding.status == "passed" for finding in findings)
-        notes = self._limits(trials, optional) if passed else []
-        if (
-            self.exercise is None
-            and self.inputs is None
-            and trials[0].outcome.errors.get("forward")
-        ):
-            notes.append("If the layer needs another input, give its shape: inputs=(2, 5).")
-        name = getattr(self.solution, "__name__", self.kind.__name__)
-        return Report(name, self._against(), len(trials), findings, notes, self.run)
+        """Check on the probes that this seed draws.
 
-    def _select(self, exercise: Exercise, cases: list[Case]) -> tuple[list[Case], list[Case]]:
-        """The cases that a solution must pass, and those that go beyond the exercise."""
+        With a private seed, only the parts that pass the public probes are assessed again. A wrong
+        part keeps the finding that the student saw, so its credit does not depend on the seed.
+        """
+        findings, notes, count = self._assess(PUBLIC_SEED)
+        if seed != PUBLIC_SEED:
+            private = {finding.part: finding for finding in self._assess(seed)[0]}
+            findings = [private.get(f.part, f) if f.status == "passed" else f for f in findings]
+        name = getattr(self.solution, "__name__", self.kind.__name__)
+        return Report(name, self._success(count), findings, notes, self.run)
+
+    def _assess(self, seed: int) -> tuple[list[Finding], list[str], int]:
+        """Return the findings, the notes and the number of probes."""
+        rng = np.random.default_rng(seed)
+        if self.exercise is not None:
+            cases = prepare(self.exercise, rng)
+        elif isinstance(self.solution, optim.Optimizer):
+            return [check_descent(self.solution, rng, self.device)], [], 1
+        else:
+            try:
+                cases = numerical_cases(self.solution, self.inputs, rng)
+            except NotRepeatable:
+                return [Finding(Part("y", "forward", "output"), "to do", RANDOM)], [], 1
+        required, optional = self._select(cases)
+        trials = self._try(required)
+        findings = [self._require_own(f, trials) for f in self._diagnose(trials, self.methods)]
+        if not findings:
+            raise ValueError(f"skipping {', '.join(self.skip)} leaves nothing to check")
+        notes = []
+        if all(finding.status == "passed" for finding in findings):
+            findings += self._other_pass(trials)
+            notes = self._unsupported(trials, optional)
+        if self.exercise is None and self.inputs is None and required[0].right.errors:
+            notes.append("If the layer needs another input, give its shape: inputs=(2, 5).")
+        return findings, notes, len(trials)
+
+    def _select(self, cases: list[Case]) -> tuple[list[Case], list[Case]]:
+        """Return the cases that a solution must pass, and those that need one optional setting."""
         features = set.union(*(case.probe.features for case in cases))
-        features |= {name for case in cases for name in getattr(case, "buffers", ())}
-        if unknown := {*self.skip, *self.also} - features:
-            offered = ", ".join(sorted(features)) or "none"
-            raise ValueError(f"no probe uses {min(unknown)!r}; the settings in use are: {offered}")
-        excused = {*exercise.optional, *self.skip} - {*self.also}
-        required = [case for case in cases if not case.probe.features & excused]
+        parts = {name for case in cases for name in getattr(case, "buffers", ())}
+        parts |= {"backward"} & {part.method for part in cases[0].parts}
+        if unknown := {*self.skip, *self.also} - features - parts:
+            offered = ", ".join(sorted(features | parts)) or "none"
+            raise ValueError(f"no probe uses {min(unknown)!r}; the choices are: {offered}")
+        left_out = {*cases[0].exercise.optional, *self.skip} - {*self.also}
+        required = [case for case in cases if not case.probe.features & left_out]
         if not required:
             raise ValueError(f"skipping {', '.join(self.skip)} leaves no probes")
-        return required, [case for case in cases if len(case.probe.features & excused) == 1]
+        return required, [case for case in cases if len(case.probe.features & left_out) == 1]
 
     def _try(self, cases: list[Case]) -> list[Trial]:
-        return [
-            Trial(case, case.run(self.solution, self.device, self._forbidden)) for case in cases
-        ]
+        return [Trial(c, c.run(self.solution, self.device, self._forbidden)) for c in cases]
+
+    def _diagnose(self, trials: list[Trial], methods: Sequence[str]) -> list[Finding]:
+        findings = diagnose(trials, methods)
+        return [f for f in findings if not {f.part.title, f.part.method} & {*self.skip}]
 
     @functools.cached_property
     def _forbidden(self) -> dict[str, ownership.Forbidden]:
+        """What each method may not call. A method that is not named may call dnnkit."""
+        things: list[Any] = [*ownership.OTHER_LIBRARIES]
         if self.exercise is None:
-            return {}
+            return dict.fromkeys(self.named, ownership.Forbidden(things))
+        unnamed = dict.fromkeys(self.methods, ownership.Forbidden(things))
         reference, forbid = self.exercise.reference, self.exercise.forbid
-        answers = [
-            e.reference for e in catalogue.known().values() if inspect.isfunction(e.reference)
-        ]
-        if isinstance(reference, type):
-            answers += [getattr(reference, method) for method in PASSES]
-        elif forbid is None:
-            forbid = LIBRARY
-        things = ["torch", *(forbid or ()), *answers]
-        return dict.fromkeys((FUNCTION, *self.named), ownership.Forbidden(things))
+        references = [exercise.reference for exercise in catalogue.known().values()]
+        things += [*filter(inspect.isfunction, references), *(forbid or ())]
+        if not isinstance(reference, type):
+            things += ("dnnkit.nn", *ARITHMETIC) if forbid is None else ()
+            return {FUNCTION: ownership.Forbidden(things)}
+        classes = [reference]
+        if ownership.is_library(
+            reference
+        ):  # an instructor's layer may be built from library layers
+            classes = [k for k in references if isinstance(k, type) and ownership.is_library(k)]
+            things += ARITHMETIC
+        things += [getattr(kind, method) for kind in classes for method in METHODS[_base(kind)]]
+        # These give a solution shapes and saved values, and may call dnnkit.ops to do so.
+        members = [getattr(reference, name, None) for name in ("output_shape", "indices")]
+        allowed = [Window.output_size, Window.span, *members]
+        return unnamed | dict.fromkeys(self.named, ownership.Forbidden(things, allowed))
 
-    def _own(self, finding: Finding, trials: list[Trial]) -> Finding:
-        """Take back the credit for a method that the student did not write."""
+    def _inherits(self, method: str) -> bool:
+        """Return whether the library's method runs. An optimiser may also replace `step`."""
+        names = {FUNCTION: [], "update": ["update", "step"]}.get(method, [method])
+        return bool(names) and all(ownership.inherits(self.kind, name) for name in names)
+
+    def _require_own(self, finding: Finding, trials: list[Trial]) -> Finding:
+        """Remove the credit for a method that is inherited, or makes a forbidden call."""
         part, method = finding.part, finding.part.method
         if method not in self.methods:
             return finding
-        if method != FUNCTION and ownership.inherits(self.kind, method) and self._must_write():
-            message = f"{self.kind.__name__} has no {method} of its own."
-            return Finding(part, "to do", message)
+        must_write = self.named or (self.exercise and not ownership.is_library(self.kind))
+        if must_write and self._inherits(method):
+            return Finding(part, "to do", f"{self.kind.__name__} has no {method} of its own.")
         for trial in trials:
-            for call in trial.outcome.borrowed.get(method, ()):
-                message = f"Your {method} calls {call}, which does the work for it. Write your own."
-                return replace(Finding(part, "failed"), message=message)
+            for call in trial.outcome.forbidden_calls.get(method, ()):
+                message = f"Your {method} calls {call}, which is not allowed. Compute it yourself."
+                return Finding(part, "failed", message)
         return finding
 
-    def _must_write(self) -> bool:
-        return bool(self.named) or (self.exercise is not None and not is_built_in(self.kind))
+    def _other_pass(self, trials: list[Trial]) -> list[Finding]:
+        """Return a finding if the pass that earns no marks would stop the layer from training.
 
-    def _limits(self, trials: list[Trial], optional: list[Case]) -> list[str]:
-        """What a solution that passes would still get wrong in some network."""
-        notes = []
-        if self.methods == ("forward",) and not _all_pass(trials, ("backward",)):
-            notes.append("It cannot train yet: it has no backward that works with this forward.")
+        It keeps the report from passing, but does not lower the score.
+        """
+        others = [method for method in PASSES if method not in self.methods]
+        for finding in self._diagnose(trials, others):
+            if finding.status != "passed":
+                method = finding.part.method
+                if finding.trial and method == "backward" and self._inherits(method):
+                    finding = Finding(finding.part, "to do", explanations.unsaved(finding.trial))
+                return [replace(finding, part=finding.part._replace(title=method), credit=1)]
+        return []
+
+    def _unsupported(self, trials: list[Trial], optional: list[Case]) -> list[str]:
+        """Return a note that lists the optional settings that the solution gets wrong."""
         required = set.union(*(trial.case.probe.features for trial in trials))
-        beyond = [t.case.probe for t in self._try(optional) if not _all_pass([t], self.methods)]
+        failed = [
+            trial.case.probe
+            for trial in self._try(optional)
+            if any(trial.fails(p.result) for p in trial.case.parts if p.method in self.methods)
+        ]
         lacking = {
             f"{name}=False" if probe.settings.get(name) is False else name
-            for probe in beyond
+            for probe in failed
             for name in probe.features - required
         }
-        if lacking:
-            notes.append(f"Beyond this exercise, it does not handle: {', '.join(sorted(lacking))}.")
-        return notes
+        listed = ", ".join(sorted(lacking))
+        return [f"Not required here, and not handled: {listed}."] if lacking else []
 
-    def _against(self) -> str:
+    def _success(self, probes: int) -> str:
+        """Return what a report says if the solution passes."""
+        if isinstance(self.solution, optim.Optimizer):
+            return "it moves weights against their gradient"
+        methods = [method for method in self.methods if method not in (FUNCTION, *self.skip)]
+        agrees = f"{' and '.join(methods) or 'it'} {'agree' if methods[1:] else 'agrees'} with"
         if self.exercise is None:
-            return "finite differences"
-        name = self.exercise.name
-        return f"nn.{name}" if vars(nn).get(name) is self.exercise.reference else "the reference"
+            return f"{agrees} finite differences"
+        name, reference = self.exercise.name, self.exercise.reference
+        homes = [
+            f"{p}.{name}"
+            for p, m in (("nn", nn), ("optim", optim))
+            if vars(m).get(name) is reference
+        ]
+        return f"{agrees} {homes[0] if homes else 'the reference'} on {probes} probes"
 
 
-def _all_pass(trials: list[Trial], methods: Sequence[str]) -> bool:
-    parts = [(t, part) for t in trials for part in t.case.parts if part.method in methods]
-    return not any(trial.fails(part.result) for trial, part in parts)
+def _base(kind: Any) -> Any:
+    """Return Layer, Loss or Optimizer, whichever `kind` is a subclass of; or None."""
+    return next((b for b in METHODS if isinstance(kind, type) and issubclass(kind, b)), None)
 
 
 def _instance(kind: type) -> Any:
+    rate = inspect.signature(kind).parameters.get("lr")
     try:
-        return kind()
+        return kind(lr=0.01) if rate and rate.default is rate.empty else kind()
     except TypeError as error:
         error.add_note(f"To give it arguments, check an instance: dk.check({kind.__name__}(...))")
         raise

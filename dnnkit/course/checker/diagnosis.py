@@ -1,76 +1,27 @@
-"""From what a solution did on the probes to what is wrong with it.
+"""Finding what is wrong with a solution, from its results on the probes.
 
-A mistake is named only if its wrong implementation gives the student's very numbers on several
-probes, and the others do not contradict it. Anything else is described, and not guessed at.
+A mistake is named only if its wrong implementation gives the student's numbers on several probes,
+and no other probe contradicts it. Any other fault is only described.
 """
 
-import copy
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Literal
 
 import numpy as np
 
 from dnnkit.course.checker import explanations
-from dnnkit.course.checker.catalogue import Exercise, Mistake, UnknownName, call_by_name
-from dnnkit.course.checker.trials import AGAIN, Case, Outcome, Part, prepare, split
-from dnnkit.course.checker.values import Value, agree, same_form, snapshot
+from dnnkit.course.checker.cases.base import AGAIN, Case, Outcome, Part
+from dnnkit.course.checker.definition import Definition, Mistake
+from dnnkit.course.checker.trials import Trial, prepare
 
-EVIDENCE = 2  # the probes on which a known mistake must give the student's wrong answer
-FLAWED = 0.5  # the credit for right numbers from code that would still break a network
-
-
-class Trial:
-    """A case beside what the solution did on it."""
-
-    def __init__(self, case: Case, outcome: Outcome) -> None:
-        self.case, self.outcome, self.exercise = case, outcome, case.exercise
-        self.expected: dict[str, Value] = {}
-        for name, right in case.right.results.items():
-            self.expected[name] = self.expected.get(name.removesuffix(AGAIN), right)
-            nearest, yours = self.exercise.allowances.get(name), outcome.results.get(name)
-            if nearest and yours is not None and same_form(yours, right):
-                self.expected[name] = snapshot(self._ask(nearest, name))
-
-    def fails(self, result: str) -> bool:
-        if result not in self.expected:
-            return False
-        yours, expected = self.outcome.results.get(result), self.expected[result]
-        if yours is None or not self.same(yours, expected):
-            return True
-        is_array = not isinstance(expected, tuple)
-        return self.exercise.same_dtype and is_array and yours.dtype != expected.dtype
-
-    def would_fail(self, result: str, value: Value) -> bool:
-        return Trial(self.case, Outcome(self.outcome.results | {result: value})).fails(result)
-
-    def same(self, a: Value, b: Value) -> bool:
-        return agree(a, b, self.exercise.tolerance)
-
-    def predict(self, mistake: Mistake, result: str) -> Value | None:
-        """What a student who made this mistake would get here; None, if their code would crash."""
-        try:
-            returned = self._ask(mistake.compute, result)
-        except UnknownName:
-            raise
-        except Exception:
-            return None
-        if returned is None or mistake.result or len(self.exercise.results) == 1:
-            return None if returned is None else snapshot(returned)
-        return split(returned, self.exercise.results).get(result)
-
-    def _ask(self, function: Any, result: str) -> Any:
-        values = self.expected | self.case.given | {"yours": self.outcome.results.get(result)}
-        values = copy.deepcopy(values)
-        if (layer := self.case.right.layer) is not None:
-            values |= {"layer": layer, "inputs": self.case.probe.inputs}
-        with np.errstate(all="ignore"):
-            return call_by_name(function, values)
+EVIDENCE = 2  # on this many probes, a known mistake must give the student's wrong result
+PARTIAL_CREDIT = 0.5  # for right numbers from code that would still break a network
 
 
 @dataclass(frozen=True)
 class Finding:
-    """The verdict on one part. `trial` is the smallest that shows what is wrong with `result`."""
+    """The status of one part. `trial` is the smallest one in which `result` is wrong."""
 
     part: Part
     status: Literal["passed", "failed", "to do", "waiting"]
@@ -82,12 +33,12 @@ class Finding:
 
 
 def diagnose(trials: Sequence[Trial], methods: Sequence[str]) -> list[Finding]:
-    """A finding for each part that these methods compute, and for a wrong output in any case."""
-    first, *others = (_judge(part, trials) for part in _parts(trials))
-    wanted = [finding for finding in others if finding.part.method in methods]
-    if first.part.method == "forward" and any(trial.fails(first.part.result) for trial in trials):
-        return [first, *map(_put_off, wanted)]
-    return [first, *wanted] if first.part.method in methods else wanted
+    """Return a finding for each part of these methods. A wrong output is always included."""
+    first, *others = _parts(trials)
+    findings = [_assess(part, trials) for part in others if part.method in methods]
+    if first.method == "forward" and any(trial.fails(first.result) for trial in trials):
+        return [_assess(first, trials), *map(_postpone, findings)]
+    return [_assess(first, trials), *findings] if first.method in methods else findings
 
 
 def _parts(trials: Sequence[Trial]) -> list[Part]:
@@ -95,19 +46,33 @@ def _parts(trials: Sequence[Trial]) -> list[Part]:
     return sorted(parts, key=lambda part: part.method == "backward")
 
 
-def _put_off(finding: Finding) -> Finding:
-    """Backward builds on forward, so a fault in it means nothing while the output is wrong."""
-    in_doubt = finding.part.method == "backward" and finding.status != "passed"
-    return Finding(finding.part, "waiting") if in_doubt else finding
+def _postpone(finding: Finding) -> Finding:
+    """While the output is wrong, a wrong gradient does not prove a fault in backward."""
+    uncertain = finding.part.method == "backward" and finding.status != "passed"
+    return Finding(finding.part, "waiting") if uncertain else finding
 
 
-def _judge(part: Part, trials: Sequence[Trial]) -> Finding:
+def _assess(part: Part, trials: Sequence[Trial]) -> Finding:
+    modifying = next((trial for trial in trials if trial.outcome.modified.get(part.method)), None)
     if any(trial.fails(part.result) for trial in trials):
-        return _explain(part, part.result, trials)
-    for trial in trials:
-        if name := trial.outcome.modified.get(part.method):
-            message = explanations.modified(part.method, name)
-            return Finding(part, "failed", message, FLAWED, trial=trial)
+        finding = _explain(part, part.result, trials)
+        if finding.mistake or finding.status == "to do" or not modifying:
+            return finding
+        if any(t.fails(part.result) and not t.outcome.modified.get(part.method) for t in trials):
+            return finding
+        # The changed array may be the cause of the wrong result, so report that first.
+        return Finding(
+            part,
+            "failed",
+            explanations.modified(part.method, modifying),
+            0,
+            None,
+            finding.trial,
+            part.result,
+        )
+    if modifying:
+        message = explanations.modified(part.method, modifying)
+        return Finding(part, "failed", message, PARTIAL_CREDIT, trial=modifying)
     if any(trial.fails(part.result + AGAIN) for trial in trials):
         return _explain(part, part.result + AGAIN, trials)
     return Finding(part, "passed", credit=1)
@@ -117,24 +82,26 @@ def _explain(part: Part, result: str, trials: Sequence[Trial]) -> Finding:
     failing = [trial for trial in trials if trial.fails(result) and not _unwritten(trial, result)]
     if not failing:
         return Finding(part, "to do")
-    for excused, rest in _subsets(trials):
+    for setting, rest in _subsets(trials):
+        others = [trial for trial in failing if trial not in rest]
         for mistake in _candidates(trials[0].case, result):
-            if evidence := _evidence(mistake, result, rest):
-                message, credit = mistake.sentence, mistake.credit
-                if excused:
-                    message += f" With {excused}, something else is wrong as well."
-                    credit /= 2
-                return Finding(
-                    part, "failed", message, credit, mistake.sentence, evidence[0], result
-                )
+            if not (evidence := _evidence(mistake, result, rest)):
+                continue
+            message, credit = mistake.sentence, mistake.credit
+            if setting:
+                if all(_explains(mistake, result, trial) for trial in others):
+                    continue  # so a right result with this setting contradicts the mistake
+                message += f" With {setting}, something else is wrong as well."
+                credit /= 2
+            return Finding(part, "failed", message, credit, mistake.sentence, evidence[0], result)
     passing = [trial for trial in trials if result in trial.expected and not trial.fails(result)]
     message = explanations.describe(part, result, failing, passing)
-    credit = FLAWED if result.endswith(AGAIN) else 0
+    credit = PARTIAL_CREDIT if result.endswith(AGAIN) else 0
     return Finding(part, "failed", message, credit, None, failing[0], result)
 
 
 def _subsets(trials: Sequence[Trial]) -> Iterator[tuple[str, Sequence[Trial]]]:
-    """All the trials; then all but those with one setting, which may have a fault of its own."""
+    """Yield all the trials; then those without one setting, which may have a fault of its own."""
     yield "", trials
     for feature in sorted(set.union(*(trial.case.probe.features for trial in trials))):
         rest = [trial for trial in trials if feature not in trial.case.probe.features]
@@ -143,19 +110,26 @@ def _subsets(trials: Sequence[Trial]) -> Iterator[tuple[str, Sequence[Trial]]]:
 
 
 def _unwritten(trial: Trial, result: str) -> bool:
-    blank = any(type(error) is NotImplementedError for error in trial.outcome.errors.values())
-    return blank and result not in trial.outcome.results
+    _, error = trial.outcome.errors.get(result, ("", None))
+    return type(error) is NotImplementedError
 
 
 def _candidates(case: Case, result: str) -> list[Mistake]:
-    """A mistake that names no result is about the first, or about all that a function returns."""
+    """Return the mistakes for a result. One without `of` is for the first result, or for all."""
     unnamed = result in (case.parts[0].result, *case.exercise.results)
     return [m for m in case.exercise.mistakes if (m.result == result if m.result else unnamed)]
 
 
+def _explains(mistake: Mistake, result: str, trial: Trial) -> bool:
+    yours, predicted = trial.outcome.results.get(result), trial.predict(mistake, result)
+    if yours is None or predicted is None:
+        return yours is predicted
+    return trial.same(yours, predicted)
+
+
 def _evidence(mistake: Mistake, result: str, trials: Sequence[Trial]) -> list[Trial]:
-    """The failures that the mistake accounts for; none, if they are too few or it is refuted."""
-    answered = [t for t in trials if result in t.outcome.results and result in t.expected]
+    """Return the failures that a mistake explains; none if they are too few, or it is refuted."""
+    answered = [t for t in trials if result in t.expected and result not in t.outcome.errors]
     # Two forms of one mistake may break ties differently, or only one of them may overflow.
     if any(trial.fails(result) and not trial.case.probe.edge for trial in answered):
         answered = [trial for trial in answered if not trial.case.probe.edge]
@@ -172,8 +146,8 @@ def _evidence(mistake: Mistake, result: str, trials: Sequence[Trial]) -> list[Tr
     return evidence if len(evidence) >= EVIDENCE else []
 
 
-def verify(exercise: Exercise, rng: np.random.Generator) -> None:
-    """Play each known mistake as a student, and see that it is caught and named."""
+def verify(exercise: Definition, rng: np.random.Generator) -> None:
+    """Diagnose each known mistake as if a student had made it. Raise if it is not named."""
     cases = [c for c in prepare(exercise, rng) if not c.probe.features & {*exercise.optional}]
     right = [Trial(case, case.right) for case in cases]
     parts = _parts(right)
@@ -183,16 +157,20 @@ def verify(exercise: Exercise, rng: np.random.Generator) -> None:
         if not results:
             known = ", ".join(part.result for part in parts)
             raise ValueError(f"{exercise.name} has no result {mistake.result!r}; it has {known}")
-        trials = [Trial(trial.case, _acted_out(mistake, results, trial)) for trial in right]
-        findings = [_judge(part, trials) for part in parts]
+        trials = [Trial(trial.case, _outcome_of(mistake, results, trial)) for trial in right]
+        findings = [_assess(part, trials) for part in parts]
         if mistake.sentence not in (named := [finding.mistake for finding in findings]):
             other = next(filter(None, named), None)
-            why = f"is taken for {other!r}" if other else f"shows on fewer than {EVIDENCE} probes"
+            why = f"is named as {other!r}" if other else f"shows on fewer than {EVIDENCE} probes"
             raise ValueError(f"in the exercise {exercise.name!r}, {mistake.sentence!r} {why}")
 
 
-def _acted_out(mistake: Mistake, results: Sequence[str], right: Trial) -> Outcome:
-    values = dict(right.expected)
-    for name in values.keys() & results:
-        values[name] = right.predict(mistake, name)
-    return Outcome({name: value for name, value in values.items() if value is not None})
+def _outcome_of(mistake: Mistake, results: Sequence[str], right: Trial) -> Outcome:
+    """Return the outcome of a solution that has this mistake and no other."""
+    outcome = Outcome(dict(right.expected))
+    for name in right.expected.keys() & results:
+        outcome.results[name] = right.predict(mistake, name)
+        if outcome.results[name] is None:
+            del outcome.results[name]
+            outcome.errors[name] = ("code", ValueError("this mistake raises here"))
+    return outcome

@@ -1,4 +1,4 @@
-"""The smallest failing input, and expected beside actual with a map of their difference."""
+"""Showing the smallest failing input, the expected and actual values, and their difference."""
 
 import html
 import itertools
@@ -7,8 +7,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from dnnkit.course.checker.diagnosis import Finding, Trial
-from dnnkit.course.checker.trials import AGAIN, LayerCase
+from dnnkit.course.checker.cases.base import AGAIN
+from dnnkit.course.checker.diagnosis import Finding
+from dnnkit.course.checker.trials import Trial
 from dnnkit.course.checker.values import Value, exact, is_numeric, same_form, wrong_places
 
 ROWS, COLUMNS, PLANES = 8, 9, 4  # the most that is shown of one array
@@ -21,7 +22,7 @@ _CELL = (
 
 
 class Grid(NamedTuple):
-    """A plane of an array. `heat` runs from −1 to 1; cells with none are right."""
+    """A 2-D part of an array. `heat` is each cell's error, from −1 to 1; 0 means right."""
 
     title: str
     cells: list[list[str]]
@@ -60,12 +61,12 @@ def as_html(finding: Finding, *, unfolded: bool) -> str:
 
 def _call(trial: Trial) -> str:
     case, name = trial.case, trial.exercise.name
-    if not isinstance(case, LayerCase):
-        return ", ".join(_argument(key, value) for key, value in case.given.items())
+    names = getattr(case, "input_names", case.given)
+    inputs = ", ".join(_argument(key, case.given[key]) for key in names)
+    if not isinstance(trial.exercise.reference, type):
+        return inputs + " in inference" * (not case.probe.training)
     settings = ", ".join(f"{key}={value!r}" for key, value in case.probe.settings.items())
-    layer = f"{name}({settings}){'' if case.probe.training else '.eval()'} on "
-    inputs = ", ".join(_argument(key, case.given[key]) for key in case.input_names)
-    return layer * isinstance(trial.exercise.reference, type) + inputs
+    return f"{name}({settings}){'' if case.probe.training else '.eval()'} on {inputs}"
 
 
 def _argument(name: str, value: Any) -> str:
@@ -125,7 +126,7 @@ def _corner(name: str, value: Value) -> list[Grid]:
 
 
 def _window(shape: tuple[int, ...], place: tuple[Any, ...]) -> tuple[Any, ...]:
-    """An index for the plane of the last two axes at `place`, cut down to what can be shown."""
+    """Return an index for at most ROWS × COLUMNS cells of the last two axes, around `place`."""
     window: list[Any] = [int(i) for i in place[: len(shape)]]
     for axis, most in zip(range(-1, -len(shape) - 1, -1), (COLUMNS, ROWS), strict=False):
         start = max(0, min(window[axis] - most // 2, shape[axis] - most))
@@ -149,7 +150,7 @@ def _grid(name: str, array: np.ndarray, window: tuple[Any, ...]) -> Grid:
 
 
 def _number(value: Any) -> str:
-    """Four digits, which are the same on every machine: rounding error is dropped first."""
+    """Format a number with four digits. Rounding error is removed, so all machines agree."""
     if np.iscomplexobj(value):
         return (
             f"{_number(value.real)}{'-' if value.imag < -1e-13 else '+'}{_number(abs(value.imag))}j"
@@ -175,7 +176,7 @@ def _text_block(grid: Grid) -> list[str]:
 
 
 def _wrapped(blocks: list[list[str]], width: int = 100) -> Iterator[list[list[str]]]:
-    """Rows of as many blocks as fit side by side; a row is a list of lines, in pieces."""
+    """Yield rows of blocks that fit side by side. A row is a list of lines, each in pieces."""
     while blocks:
         ends = itertools.accumulate(len(block[0]) + 4 for block in blocks)
         count = max(1, sum(end <= width for end in ends))

@@ -1,69 +1,89 @@
-"""Words for the faults that are not in the catalogue: crashes, shapes, and plain wrong numbers."""
+"""Messages for faults that are not known mistakes: exceptions, shapes and wrong numbers.
+
+Each sentence says only what the trials have shown.
+"""
 
 import traceback
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from dnnkit.course.checker import ownership
-from dnnkit.course.checker.trials import AGAIN, Misuse, Part
+from dnnkit.course.checker.cases.base import AGAIN, Misuse, Part
+from dnnkit.course.checker.cases.layers import LayerCase
+from dnnkit.course.checker.trials import Trial
 from dnnkit.course.checker.values import Value, exact, is_numeric, same_form
 
-if TYPE_CHECKING:
-    from dnnkit.course.checker.diagnosis import Trial
+
+def modified(method: str, trial: Trial) -> str:
+    """Say which array a method changed in place."""
+    name = trial.outcome.modified[method]
+    if isinstance(trial.case, LayerCase) and name in trial.case.state:
+        return f"Your {method} changes {name} in place. Only the optimiser may change a parameter."
+    return f"Your {method} changes {name} in place, but the caller still needs it. Use a new array."
 
 
-def modified(method: str, name: str) -> str:
-    return (
-        f"Your {method} changes {name} in place, but whoever passed it in still needs it. "
-        "The numbers are right; put them in a new array."
-    )
-
-
-def describe(
-    part: Part, result: str, failing: Sequence["Trial"], passing: Sequence["Trial"]
-) -> str:
-    """What can be said for certain about the smallest failure, and about which probes fail."""
+def describe(part: Part, result: str, failing: Sequence[Trial], passing: Sequence[Trial]) -> str:
+    """Describe the smallest failure, and say what the failing probes have in common."""
     trial = failing[0]
     yours, expected = trial.outcome.results.get(result), trial.expected[result]
-    if yours is None:
-        method, error = next(iter(trial.outcome.errors.items()))
-        what = _crash(method, error, trial.outcome.layer)
-        if result.endswith(AGAIN):
-            what += " That was on a second call of backward, which must work like the first."
+    if result in trial.outcome.errors or yours is None:
+        text = _error(trial, result)
     elif result.endswith(AGAIN):
         return (
-            f"Your {part.title} is right, but changes when backward is called a second time. "
-            "Backward must set gradients afresh, and leave alone what forward saved."
+            f"Your {part.title} is right after one call of backward, but not after a second. "
+            "Backward must replace the old gradients, and must not change what forward saved."
         )
     elif not same_form(yours, expected):
-        what = f"Your {part.title} is {_form(yours)}, but should be {_form(expected)}."
+        text = f"Your {part.title} is {_form(yours)}, but should be {_form(expected)}."
     elif trial.same(yours, expected):
-        what = (
+        text = (
             f"Your {part.title} has the right values, but in {yours.dtype}, not {expected.dtype}."
         )
     else:
-        what = f"Your {part.title} is wrong, and the checker does not recognise the mistake."
-        what += _pattern(result, failing)
-    return what + _circumstances(failing, passing)
+        text = f"Your {part.title} is wrong, and the checker does not recognise the mistake."
+        text += _pattern(result, failing)
+    return text + _circumstances(failing, passing)
 
 
-def _crash(method: str, error: Exception, layer: Any) -> str:
+def exception(method: str, error: Exception) -> str:
+    """Describe an exception, with the student's line that raised it."""
     if isinstance(error, Misuse):
-        return f"Your {method} {error}{'' if str(error).endswith('?') else '.'}"
+        return f"Your {method} {error}"
     text = f"Your {method} raised {type(error).__name__}: {str(error).strip().rstrip('.')[:300]}."
-    lacks_attribute = isinstance(error, AttributeError) and error.obj is layer
-    if lacks_attribute and method == "backward" and ownership.inherits(type(layer), "forward"):
-        saved = [name for name in vars(layer) if name in getattr(layer, "_saves", vars(layer))]
-        text += f" The inherited forward keeps {', '.join(f'self.{name}' for name in saved)}."
-    # The student's deepest line, and none of the library's: that could give the answer away.
+    # Lines of the library are not shown, because they could contain the solution.
     for frame, line in reversed(list(traceback.walk_tb(error.__traceback__))):
         package = str(frame.f_globals.get("__name__")).partition(".")[0]
         if package not in ("dnnkit", "numpy", "cupy", "contextlib"):
             code = traceback.FrameSummary(frame.f_code.co_filename, line, "").line
-            text += f" It was in this line: `{code}`" if code else ""
-            break
+            return text + (f" It was in this line: `{code}`" if code else "")
+    return text
+
+
+def unsaved(trial: Trial) -> str:
+    """Say what the inherited backward needs from the student's forward."""
+    assert isinstance(trial.case, LayerCase)
+    names, layer = trial.case.saved(), trial.outcome.instance
+    missing = [name for name in names if not hasattr(layer, name)]
+    text = "The inherited backward does not work after your forward, so training would fail."
+    if missing:
+        return f"{text} Save {_attributes(missing)} in forward, or write backward too."
+    return f"{text} Compare {_attributes(names)} with what the library's forward saves."
+
+
+def _attributes(names: Sequence[str]) -> str:
+    return ", ".join(f"self.{name}" for name in names)
+
+
+def _error(trial: Trial, result: str) -> str:
+    (method, error), layer = trial.outcome.errors[result], trial.outcome.instance
+    text = exception(method, error)
+    lacks_attribute = isinstance(error, AttributeError) and error.obj is layer
+    inherits_forward = method == "backward" and ownership.inherits(type(layer), "forward")
+    if lacks_attribute and inherits_forward and isinstance(trial.case, LayerCase):
+        text = f"{text} The inherited forward saves {_attributes(trial.case.saved())}."
+    if result.endswith(AGAIN):
+        text += " This happened in a second call of backward, which must work like the first."
     return text
 
 
@@ -75,8 +95,8 @@ def _form(value: Value) -> str:
     return f"of shape {value.shape}" if value.ndim else "a single number"
 
 
-def _pattern(result: str, failing: Sequence["Trial"]) -> str:
-    """Something that all the wrong values have in common."""
+def _pattern(result: str, failing: Sequence[Trial]) -> str:
+    """Say what the wrong values have in common, if anything."""
     pairs = [(t.outcome.results.get(result), t.expected[result]) for t in failing]
     if not all(isinstance(a, np.ndarray) and same_form(a, e) and is_numeric(e) for a, e in pairs):
         return ""
@@ -84,23 +104,27 @@ def _pattern(result: str, failing: Sequence["Trial"]) -> str:
         np.concatenate([exact(v).ravel() for v in side]) for side in zip(*pairs, strict=True)
     )
     if not np.isfinite(yours[np.isfinite(expected)]).all():
-        return " It contains NaN or infinity: look for an overflow, or a division by zero."
+        return " On some probes it has NaN or infinity. Look for an overflow or a division by zero."
     if not yours.any():
-        return " It is all zeros."
+        return " On every failing probe, it is all zeros."
     if yours.size < 4 or not failing[0].exercise.show_expected or yours.dtype.kind == "c":
         return ""
     with np.errstate(all="ignore"):
         factor = yours @ expected / (expected @ expected)
-        if np.isfinite(factor) and failing[0].same(yours, factor * expected):
-            return f" It is {factor:.4g} times the expected value throughout."
+        if np.isfinite(factor) and all(failing[0].same(a, factor * e) for a, e in pairs):
+            return f" On every failing probe, it is {factor:.4g} times the expected value."
     return ""
 
 
-def _circumstances(failing: Sequence["Trial"], passing: Sequence["Trial"]) -> str:
+def _circumstances(failing: Sequence[Trial], passing: Sequence[Trial]) -> str:
+    """Say what all the failing probes have and no passing probe has, if anything."""
     if not passing:
         return ""
-    if all(getattr(trial.case, "used", False) for trial in failing):
-        return " It fails only after an earlier batch of another size: is something kept from that?"
+    if all(any(t.case.unused is other.case for other in passing) for t in failing):
+        return (
+            " A new layer is right on this input; a layer that has processed earlier batches is "
+            "not. Something from an earlier batch is used again."
+        )
     common = set.intersection(*(trial.case.probe.features for trial in failing))
     common -= set.union(*(trial.case.probe.features for trial in passing))
     return f" Only the probes with {' and '.join(sorted(common))} fail." if common else ""

@@ -1,53 +1,103 @@
-"""Whether a solution is the student's own, or hands the work to the library.
+"""Whether the student wrote a solution, or lets a library compute the result.
 
-This keeps honest people honest. It is no sandbox: the student's code runs in this process.
+This is not a sandbox: the student's code runs in this process.
 """
 
 import contextlib
+import gc
 import inspect
 import sys
 from collections.abc import Iterable, Iterator
 from types import FrameType
 from typing import Any
 
-from dnnkit.nn.layer import is_built_in
+# No solution may call these: they have ready-made layers, convolutions or derivatives.
+OTHER_LIBRARIES = (
+    *("torch", "torchvision", "jax", "jaxlib", "flax", "optax", "tensorflow", "keras", "mlx"),
+    *("tinygrad", "chainer", "mxnet", "paddle", "onnxruntime", "sklearn", "skimage", "cv2"),
+    *("scipy.signal", "scipy.ndimage", "scipy.differentiate", "scipy.optimize.approx_fprime"),
+    *("scipy.special.softmax", "scipy.special.log_softmax"),
+    *("cupyx.scipy.signal", "cupyx.scipy.ndimage", "cupyx.cudnn"),
+)
+
+
+def is_library(kind: type) -> bool:
+    """Return whether a class is one of dnnkit's layers, losses or optimisers."""
+    return f"{kind.__module__}.".startswith(("dnnkit.nn.", "dnnkit.optim."))
 
 
 def inherits(kind: type, method: str) -> bool:
-    """Whether the class leaves this method to the library."""
+    """Return whether a class takes this method from the library, or does not have it."""
     definer = next((base for base in kind.__mro__ if method in vars(base)), None)
-    return definer is None or is_built_in(definer)
+    return definer is None or is_library(definer)
 
 
 class Forbidden:
-    """Functions, and everything inside some modules and classes, which may be given by name."""
+    """Functions, classes and modules that a solution may not call, as objects or dotted names.
 
-    def __init__(self, things: Iterable[Any] = ()) -> None:
-        self._codes: set[int] = set()  # by identity: two functions with one text have equal code
-        self._prefixes: tuple[str, ...] = ()
+    The `allowed` functions may be called, and may themselves call what is forbidden.
+    """
+
+    def __init__(self, things: Iterable[Any] = (), allowed: Iterable[Any] = ()) -> None:
+        self._allowed = set(map(_code_id, allowed))
+        self._codes: set[int | None] = set()
+        self._names: list[str] = []
         for thing in things:
             if inspect.isclass(thing):
-                self._prefixes += (f"{thing.__module__}.{thing.__qualname__}.",)
+                self._names.append(f"{thing.__module__}.{thing.__qualname__}")
             elif isinstance(thing, str) or inspect.ismodule(thing):
-                self._prefixes += (f"{getattr(thing, '__name__', thing)}.",)
-            elif code := getattr(inspect.unwrap(thing), "__code__", None):
-                self._codes.add(id(code))
+                self._names.append(thing if isinstance(thing, str) else thing.__name__)
+            elif code := _code_id(thing):
+                self._codes.add(code)
             else:
                 raise TypeError(f"{thing!r} cannot be forbidden: it is not written in Python")
 
     @contextlib.contextmanager
     def watch(self, calls: list[str]) -> Iterator[None]:
-        """Add to `calls` the name of each forbidden function that is called in this block."""
+        """Append to `calls` the name of each forbidden function that is called in this block."""
+        prefixes = tuple(f"{name}." for name in self._names)
+        codes = self._codes | {_code_id(_loaded(name)) for name in self._names}
 
-        def notice(frame: FrameType, event: str, _: Any) -> None:
+        def profile(frame: FrameType, event: str, function: Any) -> None:
             if event == "call":
                 name = f"{frame.f_globals.get('__name__')}.{frame.f_code.co_qualname}"
-                if id(frame.f_code) in self._codes or f"{name}.".startswith(self._prefixes):
-                    calls.append(name)
+                forbidden = id(frame.f_code) in codes or f"{name}.".startswith(prefixes)
+            elif event == "c_call":  # most of PyTorch's functions are compiled
+                name = f"{function.__module__}.{function.__name__}"
+                forbidden = f"{name}.".startswith(prefixes)
+            else:
+                return
+            if forbidden and not self._is_allowed(frame):
+                calls.append(name)
 
-        before = sys.getprofile()
-        sys.setprofile(notice)
+        previous, collecting = sys.getprofile(), gc.isenabled()
+        gc.disable()  # the garbage collector can call any library's code
+        sys.setprofile(profile)
         try:
             yield
         finally:
-            sys.setprofile(before)
+            sys.setprofile(previous)
+            if collecting:
+                gc.enable()
+
+    def _is_allowed(self, frame: FrameType | None) -> bool:
+        """Return whether this frame runs inside an allowed function, or inside `isinstance`."""
+        while frame:
+            code = frame.f_code
+            if id(code) in self._allowed or code.co_name == "__subclasscheck__":
+                return True
+            frame = frame.f_back
+        return False
+
+
+def _code_id(function: Any) -> int | None:
+    """Return the `id` of a Python function's code. Two functions with one text have equal code."""
+    function = function.fget if isinstance(function, property) else function
+    code = getattr(inspect.unwrap(function), "__code__", None) if callable(function) else None
+    return id(code) if code else None
+
+
+def _loaded(name: str) -> Any:
+    """Return the object with this dotted name, or None if its module is not imported."""
+    module, _, attribute = name.rpartition(".")
+    return vars(sys.modules[module]).get(attribute) if sys.modules.get(module) else None

@@ -1,4 +1,4 @@
-"""Probes: small inputs, chosen so that a mistake cannot hide."""
+"""Probes: the small inputs on which a solution is run."""
 
 from typing import Any
 
@@ -6,11 +6,11 @@ import numpy as np
 
 
 class Probe:
-    """The arguments of a function; or the inputs of a layer, and its constructor's `settings`.
+    """The arguments of a function; or the inputs of a class, and its constructor's `settings`.
 
     With `training=False` a layer runs in inference, and forward only. `edge=True` marks ties and
-    extreme values: they must be passed, but help to name a mistake only if nothing else fails.
-    `needs` names something that the inputs demand, so that it can be skipped as a setting can.
+    extreme values. A solution must pass such a probe, but it is used to name a mistake only if no
+    other probe fails. `needs` names a property of the inputs, which can be skipped like a setting.
     """
 
     def __init__(
@@ -25,7 +25,7 @@ class Probe:
         self.training, self.edge, self.needs = training, edge, needs
 
     def build(self, kind: type) -> Any:
-        """A layer of this class, with the probe's settings."""
+        """Return an instance of the class, made with the probe's settings."""
         return kind(**self.settings)
 
     @property
@@ -35,13 +35,13 @@ class Probe:
 
 
 def numbers(rng: np.random.Generator, *shape: int) -> np.ndarray:
-    """Random numbers that can be checked by hand: short, of either sign, all different, none zero.
+    """Return random numbers with few digits and either sign. All differ, and none is zero.
 
     >>> numbers(np.random.default_rng(0), 2, 3).shape
     (2, 3)
     """
     count = int(np.prod(shape))
-    ticks = 10  # in a unit; a large array needs more decimals to have no two alike
+    ticks = 10  # steps between 0 and 1; a large array needs more, so that all values differ
     while 3 * ticks < count:
         ticks *= 10
     sizes = rng.choice(3 * ticks, count, replace=False) + 1

@@ -1,4 +1,4 @@
-"""What a check found, as text and as HTML. Neither depends on the machine or on rounding."""
+"""The report of a check, as text and as HTML. Both are the same on every machine."""
 
 import html
 import os
@@ -8,18 +8,17 @@ from collections.abc import Callable, Sequence
 from dnnkit._util.symbols import spelled_out
 from dnnkit.course.checker import exhibits
 from dnnkit.course.checker.diagnosis import Finding
-from dnnkit.course.checker.trials import FUNCTION
 
 SEED_VARIABLE = "DNNKIT_GRADING_SEED"
 
-# A sign and a colour for each status. Tints are translucent, so they suit light and dark pages.
+# A sign and a colour for each status. Backgrounds are translucent, for light and dark pages.
 _LOOKS = {
     "passed": ("✓", "0, 158, 115"),
     "failed": ("✗", "226, 88, 34"),
     "to do": ("✎", "52, 136, 210"),
     "waiting": ("…", "140, 140, 140"),
 }
-_WORDS = {"to do": "still to do", "waiting": "not judged until forward is right"}
+_WORDS = {"to do": "still to do", "waiting": "not checked until forward is right"}
 
 
 class Report:
@@ -28,13 +27,12 @@ class Report:
     def __init__(
         self,
         name: str,
-        against: str,
-        probes: int,
+        success: str,
         findings: Sequence[Finding],
         notes: Sequence[str],
         again: Callable[[int], "Report"],
     ) -> None:
-        self._name, self._against, self._probes = name, against, probes
+        self._name, self._success = name, success
         self._findings, self._notes, self._again = findings, notes, again
 
     @property
@@ -54,7 +52,7 @@ class Report:
 
     @property
     def message(self) -> str:
-        """Everything that is wrong, known mistake or not."""
+        """The description of every fault, whether or not it is a known mistake."""
         return spelled_out(" ".join(finding.message for finding in self._faults()))
 
     @property
@@ -87,7 +85,7 @@ class Report:
         return self._html("")
 
     def _ipython_display_(self) -> None:
-        """Never a cell's result: nbgrader gives full marks for a result that is not a number."""
+        """Display the report. As a cell's result, it would get full marks from nbgrader."""
         from IPython.display import display
 
         display({"text/plain": repr(self), "text/html": self._repr_html_()}, raw=True)
@@ -97,14 +95,10 @@ class Report:
             return (
                 f"{self._name} is {'not right yet' if self.status == 'failed' else 'still to do'}."
             )
-        methods = dict.fromkeys(f.part.method for f in self._findings if f.part.method != FUNCTION)
-        subject = " and ".join(methods) or "it"
-        verb = "agree" if len(methods) > 1 else "agrees"
-        probes = f" on {self._probes} probes" if self._probes > 1 else ""
-        return f"{self._name} passed: {subject} {verb} with {self._against}{probes}."
+        return f"{self._name} passed: {self._success}."
 
     def _checklist(self) -> list[tuple[str, str]]:
-        """Each part's status, where they differ."""
+        """Return each part's status and title, unless all parts have the same status."""
         if len({finding.status for finding in self._findings}) == 1:
             return []
         return [
@@ -116,7 +110,7 @@ class Report:
         ]
 
     def _faults(self) -> list[Finding]:
-        """The findings with something to say. One crash spoils several parts, but is told once."""
+        """Return the first finding for each message. One error can affect several parts."""
         faults: dict[str, Finding] = {}
         for finding in self._findings:
             faults.setdefault(finding.message, finding)
@@ -135,7 +129,7 @@ class Report:
             )
             blocks.append(f'<div style="margin-top: 4px">{" ".join(items)}</div>')
         for number, finding in enumerate(self._faults()):
-            message = re.sub("`(.+)`", r"<code>\1</code>", html.escape(finding.message))
+            message = re.sub("`(.+?)`", r"<code>\1</code>", html.escape(finding.message))
             blocks.append(f'<div style="margin-top: 10px; font-size: 1.08em">{message}</div>')
             blocks.append(exhibits.as_html(finding, unfolded=number == 0))
         blocks += [f'<div style="opacity: 0.75">{html.escape(note)}</div>' for note in self._notes]
@@ -147,7 +141,7 @@ class Report:
 
 
 class Mark:
-    """A report with its points. nbgrader reads the text, a bare number; people see the HTML."""
+    """A report with its points. Its text is only the number, which nbgrader reads."""
 
     def __init__(self, report: Report, out_of: float) -> None:
         self.report, self.out_of = report, out_of

@@ -1,4 +1,4 @@
-"""Results as the checker keeps them, and when two of them count as the same."""
+"""How the checker stores results, and when two results count as equal."""
 
 from typing import Any, TypeAlias
 
@@ -14,7 +14,7 @@ TOLERANCE = dtypes.TOLERANCE[dtypes.FLOAT32]  # a solution may do its arithmetic
 
 
 def snapshot(result: Any) -> Value:
-    """A copy on the host, which nothing that the student does afterwards can change."""
+    """Return a NumPy copy of a result, so that later changes do not affect it."""
     if not isinstance(result, tuple | list):
         return np.array(backend.to_numpy(result))
     items = tuple(map(snapshot, result))
@@ -26,12 +26,12 @@ def is_numeric(array: np.ndarray) -> bool:
 
 
 def exact(array: np.ndarray) -> np.ndarray:
-    """The numbers in a format in which subtracting them is safe."""
+    """Return the numbers as float64 or complex128, in which they can be subtracted."""
     return array.astype(complex if array.dtype.kind == "c" else float)
 
 
 def wrong_places(actual: np.ndarray, expected: np.ndarray, tolerance: float | None) -> np.ndarray:
-    """Where two arrays of one shape differ by more than rounding. Whole numbers must be equal."""
+    """Return a mask of where two arrays differ by more than rounding. Integers must be equal."""
     if not (is_numeric(actual) and is_numeric(expected)):
         return np.asarray(actual.astype(object) != expected.astype(object))
     if tolerance is None:
@@ -39,7 +39,7 @@ def wrong_places(actual: np.ndarray, expected: np.ndarray, tolerance: float | No
         tolerance = 0 if whole else max(TOLERANCE, dtypes.TOLERANCE.get(expected.dtype, 0))
     actual, expected = exact(actual), exact(expected)
     largest = abs(expected[np.isfinite(expected)]).max(initial=0)
-    scale = largest if largest > 1e-12 else 1  # terms of ordinary size have cancelled
+    scale = largest if largest > 1e-12 else 1  # all zeros, apart from rounding
     return ~np.isclose(actual, expected, rtol=0, atol=tolerance * scale, equal_nan=True)
 
 
@@ -57,3 +57,9 @@ def agree(actual: Value, expected: Value, tolerance: float | None) -> bool:
     if isinstance(expected, tuple):
         return all(agree(a, e, tolerance) for a, e in zip(actual, expected, strict=True))
     return not wrong_places(actual, expected, tolerance).any()
+
+
+def unchanged(array: Any, original: np.ndarray) -> bool:
+    """Return whether an array has its original values, apart from rounding as in x + h − h."""
+    tolerance = np.finfo(original.dtype).eps ** 0.75 if original.dtype.kind == "f" else 0
+    return agree(snapshot(array), original, float(tolerance))

@@ -9,10 +9,8 @@ import numpy as np
 
 from dnnkit import nn
 from dnnkit.backend import Array
-from dnnkit.course.checker.catalogue import Exercise, Probes, exercise
+from dnnkit.course.checker.catalogue import exercise
 from dnnkit.course.checker.probes import Probe, numbers
-from dnnkit.nn.activations import Activation, log_softmax
-from dnnkit.nn.activations import sigmoid as logistic
 
 NO_CHAIN_RULE = "Your backward returns the slope alone; the chain rule multiplies it by dy."
 NO_SHIFT = (
@@ -34,15 +32,24 @@ def probes(rng: np.random.Generator, **settings: float) -> Iterator[Probe]:
         yield Probe(extremes, edge=True, **settings)  # type: ignore[arg-type]
 
 
-def _activation(kind: type[Activation], probes: Probes = probes, **options: Any) -> Exercise:
-    library = (kind._function, kind._gradient, logistic, log_softmax)
-    return exercise(kind.__name__, probes, forbid=library, **options)(kind)
+def leaky_probes(rng: np.random.Generator) -> list[Probe]:
+    flat = Probe(np.array([[2.0, -1.0]]), negative_slope=0.0, edge=True)
+    return [*probes(rng, negative_slope=0.2), *probes(rng), flat]
 
 
-relu = _activation(nn.ReLU)
-leaky = _activation(nn.LeakyReLU, lambda rng: [*probes(rng, negative_slope=0.2), *probes(rng)])
-sigmoid, tanh = _activation(nn.Sigmoid), _activation(nn.Tanh)
-scale = _activation(nn.Scale, lambda rng: [*probes(rng, factor=0.5), *probes(rng, factor=-3)])
+def scale_probes(rng: np.random.Generator) -> list[Probe]:
+    return [*probes(rng, factor=0.5), *probes(rng, factor=-3)]
+
+
+def logistic(x: Array) -> Array:
+    return 1 / (1 + np.exp(-x))
+
+
+relu = exercise("ReLU", probes)(nn.ReLU)
+leaky = exercise("LeakyReLU", leaky_probes)(nn.LeakyReLU)
+sigmoid = exercise("Sigmoid", probes)(nn.Sigmoid)
+tanh = exercise("Tanh", probes)(nn.Tanh)
+scale = exercise("Scale", scale_probes)(nn.Scale)
 
 for each in (relu, leaky, sigmoid, tanh, scale):
     each.mistake(NO_CHAIN_RULE, of="dx")(lambda dx, dy: dx / dy)
@@ -59,7 +66,7 @@ for each in (relu, leaky):
         return np.where(x == 0, dy * slope, dx)
 
     @each.mistake(
-        "Your backward tests the sign of dy; the sign of the input decides what gets through.",
+        "Your backward tests the sign of dy. It must test the sign of the input.",
         of="dx",
     )
     def _(layer: Any, dy: Array) -> Array:
@@ -149,11 +156,11 @@ def naive_softmax(x: Array, axis: int | None = 1) -> Array:
 
 def softmax_probes(rng: np.random.Generator) -> Iterator[Probe]:
     yield from (Probe(x, edge=extreme) for x, extreme in logits(rng))
-    yield Probe(numbers(rng, 2, 3), dim=0)
+    yield from (Probe(numbers(rng, 2, 3), dim=dim) for dim in (0, -1))
     yield Probe(numbers(rng, 2, 3, 4), needs="more axes")
 
 
-softmax = _activation(nn.Softmax, softmax_probes, optional=("dim", "more axes"))
+softmax = exercise("Softmax", softmax_probes, optional=("dim", "more axes"))(nn.Softmax)
 softmax.mistake(NO_SHIFT)(lambda x: naive_softmax(x))
 softmax.mistake(GLOBAL_SHIFT)(lambda x: naive_softmax(x - x.max()))
 softmax.mistake(WRONG_AXIS)(partial(naive_softmax, axis=0))
@@ -197,6 +204,8 @@ def dropout_probes(rng: np.random.Generator) -> Iterator[Probe]:
         yield Probe(numbers(rng, *shape), p=p)
     for shape in ((2, 4), (50, 60)):
         yield Probe(numbers(rng, *shape), p=0.25, training=False)
+    yield Probe(numbers(rng, 2, 4), p=0.0, edge=True)
+    yield Probe(numbers(rng, 2, 4), p=1.0, edge=True, needs="p=1")
 
 
 def _plausible(happened: Array, chance: float) -> bool:
@@ -213,12 +222,14 @@ def _mask(yours: Array, chance: float, usable: bool = True) -> Array:
     return np.random.default_rng(0).random(yours.shape) < chance
 
 
-dropout = _activation(nn.Dropout, dropout_probes)
+dropout = exercise("Dropout", dropout_probes, optional=("p=1",))(nn.Dropout)
 
 
 @dropout.allow(of="y")
-def _(layer: nn.Dropout, x: Array, yours: Array) -> Array:
-    return x * _mask(yours, 1 - layer.p) / (1 - layer.p) if layer.training else x
+def _(layer: nn.Dropout, x: Array, y: Array, yours: Array) -> Array:
+    if not layer.training or layer.p in (0, 1):
+        return y
+    return x * _mask(yours, 1 - layer.p) / (1 - layer.p)
 
 
 @dropout.allow(of="dx")

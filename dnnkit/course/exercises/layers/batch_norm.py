@@ -27,6 +27,12 @@ def probes(rng: np.random.Generator, ndim: int = 2) -> Iterator[Probe]:
     yield probe(2, 1, 2, 2, eps=0.5)  # large enough for its place in the formula to matter
     yield probe(3, 2, 2, 2, eps=0.25)
     yield probe(3, 2, 2, 2, momentum=0.3)
+    yield from (probe(3, 2, 1, 2, momentum=momentum, edge=True) for momentum in (0.0, 1.0))
+    yield probe(1, 2, 2, 3, edge=True)
+    constant = probe(2, 2, 1, 2, edge=True)
+    constant.inputs[0][:, 0] = 0  # only eps prevents a division by zero
+    yield constant
+    yield Probe(numbers(rng, 1, 2, *[1] * ndim), num_features=2, training=False, edge=True)
     yield probe(2, 1, 1, 3, training=False)
     yield probe(3, 2, 2, 2, training=False)
     yield probe(2, 3, 3, 2, training=False)
@@ -70,7 +76,6 @@ class Terms:
 batch_norm = exercise(
     "BatchNorm2d",
     probes,
-    forbid=("dnnkit.ops.batch_norm",),
     optional=("affine", "track_running_stats", "three axes"),
 )(nn.BatchNorm2d)
 batch_norm.extend_to(nn.BatchNorm1d, partial(probes, ndim=0))

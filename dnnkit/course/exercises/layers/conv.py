@@ -22,11 +22,11 @@ from dnnkit.course.exercises.layers.windows import (
     spread,
     without_stride,
 )
-from dnnkit.kernels.conv import BUILT_IN, Algorithm
+from dnnkit.course.exercises.loops import add_early_return
 from dnnkit.nn.conv import Conv
 from dnnkit.ops.window import Window
 
-LIBRARY = (Algorithm.run, *{type(algorithm).__module__ for algorithm in BUILT_IN})
+NUMPY_CONVOLUTIONS = (np.convolve, np.correlate)
 
 
 def probes(rng: np.random.Generator, ndim: int = 2, transposed: bool = False) -> Iterator[Probe]:
@@ -50,6 +50,9 @@ def probes(rng: np.random.Generator, ndim: int = 2, transposed: bool = False) ->
     yield probe(2, 1, 2, (5, 7), (3, 2), stride=(2, 3))
     yield probe(2, 2, 2, (4, 3), (1, 1))
     yield probe(2, 1, 2, (6, 7), (5, 5), padding=2)
+    yield probe(1, 2, 2, (5, 4), (1, 1), stride=2)  # pixels between the windows
+    yield probe(2, 2, 1, (1, 1) if transposed else (2, 3), (2, 3))  # a single window
+    yield probe(1, 1, 2, (5, 6), (3, 3), padding=2)  # the corner windows hold one pixel
     yield probe(2, 2, 2, (4, 4), (2, 2), bias=False)
     yield probe(1, 2, 2, (6, 5), (2, 2), dilation=2)
     yield probe(1, 4, 2, (3, 3), (2, 2), groups=2)
@@ -84,9 +87,9 @@ def _flat(array: Array) -> Array:
     return array.reshape(*array.shape[:2], -1)
 
 
-conv = exercise("Conv2d", probes, forbid=LIBRARY, optional=("bias", "dilation", "groups"))(
-    nn.Conv2d
-)
+conv = exercise(
+    "Conv2d", probes, forbid=NUMPY_CONVOLUTIONS, optional=("bias", "dilation", "groups")
+)(nn.Conv2d)
 conv.extend_to(nn.Conv1d, partial(probes, ndim=1))
 conv.extend_to(nn.Conv3d, partial(probes, ndim=3))
 
@@ -194,6 +197,9 @@ add_scatter_mistakes(
     conv, "dx", "input gradient", lambda x, dy, weight: (stamps(dy, weight), x.shape, 0)
 )
 
+add_early_return(conv, "y", lambda y, first: first(y))
+add_early_return(conv, "dx", lambda layer, dy, first: layer.backward(first(dy)))
+
 # ---- The parameters' gradients
 
 parameters.add_gradient_mistakes(conv)
@@ -233,7 +239,7 @@ for examples in (slice(None), slice(-1, None)):
 transposed = exercise(
     "ConvTranspose2d",
     partial(probes, transposed=True),
-    forbid=LIBRARY,
+    forbid=NUMPY_CONVOLUTIONS,
     optional=(*conv.optional, "output_padding"),
 )(nn.ConvTranspose2d)
 transposed.extend_to(nn.ConvTranspose1d, partial(probes, ndim=1, transposed=True))
@@ -303,3 +309,4 @@ def _(layer: Conv, x: Array, dy: Array, weight: Array) -> Array:
 
 
 parameters.add_gradient_mistakes(transposed)
+add_early_return(transposed, "dx", lambda dx, first: first(dx))

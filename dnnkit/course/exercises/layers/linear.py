@@ -20,18 +20,16 @@ def probes(rng: np.random.Generator) -> Iterator[Probe]:
     yield probe(2, 2, outputs=2)
     yield probe(3, 3, outputs=3)
     yield probe(2, 3, outputs=1)
+    yield probe(3, 1, outputs=2)
     yield probe(4, 3, outputs=2)
     yield probe(5, 4, outputs=6)
     yield probe(2, 3, outputs=2, bias=False)
     yield probe(2, 4, 3, outputs=2, needs="more axes")
 
 
-OPTIONS: dict[str, Any] = {
-    "forbid": (nn.Linear._product, nn.HalfLinear._product),
-    "optional": ("bias", "more axes"),
-}
-linear = exercise("Linear", probes, **OPTIONS)(nn.Linear)
-half = exercise("HalfLinear", probes, tolerance=1e-5, **OPTIONS)(nn.HalfLinear)
+OPTIONAL = ("bias", "more axes")
+linear = exercise("Linear", probes, optional=OPTIONAL)(nn.Linear)
+half = exercise("HalfLinear", probes, optional=OPTIONAL, tolerance=1e-5)(nn.HalfLinear)
 
 
 @linear.mistake(

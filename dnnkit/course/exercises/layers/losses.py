@@ -14,10 +14,10 @@ from dnnkit.course.exercises.layers.activations import (
     GLOBAL_SHIFT,
     NO_SHIFT,
     WRONG_AXIS,
+    logistic,
     logits,
     naive_softmax,
 )
-from dnnkit.nn.activations import log_softmax, sigmoid
 
 SUMMED = "Your loss is a sum; it should be the mean."
 NOT_DIVIDED = "Your gradient lacks the 1/N of the mean that forward took."
@@ -26,17 +26,24 @@ NOT_DIVIDED = "Your gradient lacks the 1/N of the mean that forward took."
 def labelled(rng: np.random.Generator) -> Iterator[Probe]:
     for x, extreme in logits(rng):
         yield Probe(x, np.resize(rng.permutation(x.shape[1]), len(x)), edge=extreme)
-    yield Probe(numbers(rng, 3, 4), rng.integers(4, size=3), label_smoothing=0.2)
+    yield Probe(numbers(rng, 3, 4), np.array([3, 0, 3]))  # the first and the last class
+    yield Probe(numbers(rng, 2, 3), np.array([0, 0]))  # the last class does not occur
+    for share in (0.2, 1.0):
+        yield Probe(numbers(rng, 3, 4), rng.integers(4, size=3), label_smoothing=share)
     yield Probe(np.array([[1000.0, 0], [0, 1]]), np.array([1, 1]), needs="logits far apart")
 
 
 def paired(rng: np.random.Generator, kind: str = "values") -> Iterator[Probe]:
     for shape in ((1, 2), (2, 2), (3, 2), (4, 1), (2, 1, 3, 3)):
         output, target = numbers(rng, *shape), numbers(rng, *shape)
-        target = target if kind == "values" else (target / 4 + 0.5).clip(0, 1)
+        if kind != "values":
+            target = (target / 4 + 0.5).clip(0, 1)
+            target.flat[:2] = 0, 1
         yield Probe(0.5 + output / 8 if kind == "probabilities" else output, target)
     for size in (2, 3) if kind == "logits" else ():
         yield Probe(numbers(rng, 2, size) + np.c_[[1000, -1000]], np.eye(2, size), edge=True)
+    if kind == "probabilities":
+        yield Probe(np.eye(2), np.eye(2), needs="probabilities of 0 and 1")
 
 
 def _one_hot(output: Array, target: Array) -> Array:
@@ -50,11 +57,12 @@ def _picked(values: Array, target: Array) -> Array:
 cross_entropy = exercise(
     "CrossEntropyLoss",
     labelled,
-    forbid=(log_softmax,),
     optional=("label_smoothing", "logits far apart"),
 )(nn.CrossEntropyLoss)
 mse = exercise("MSELoss", paired)(nn.MSELoss)
-bce = exercise("BCELoss", partial(paired, kind="probabilities"))(nn.BCELoss)
+bce = exercise(
+    "BCELoss", partial(paired, kind="probabilities"), optional=("probabilities of 0 and 1",)
+)(nn.BCELoss)
 bce_logits = exercise("BCEWithLogitsLoss", partial(paired, kind="logits"))(nn.BCEWithLogitsLoss)
 
 for each in (cross_entropy, mse, bce, bce_logits):
@@ -79,7 +87,7 @@ def _(loss: Array, output: Array) -> Array:
 
 @cross_entropy.mistake(WRONG_AXIS)
 def _(output: Array, target: Array) -> Array:
-    return -_picked(log_softmax(output, 0), target).mean()
+    return -np.log(_picked(naive_softmax(output, 0), target)).mean()
 
 
 @cross_entropy.mistake("Your loss is the mean probability of the label; take its logarithm first.")
@@ -197,4 +205,4 @@ def _(output: Array, target: Array) -> Array:
     "rearrange it so that it need not."
 )
 def _(output: Array, target: Array) -> Array:
-    return -(target * np.log(sigmoid(output)) + (1 - target) * np.log(1 - sigmoid(output))).mean()
+    return -(target * np.log(logistic(output)) + (1 - target) * np.log(1 - logistic(output))).mean()

@@ -19,8 +19,8 @@ from dnnkit.course.exercises.layers.windows import (
     spread,
     without_stride,
 )
+from dnnkit.course.exercises.loops import add_early_return
 from dnnkit.nn.pooling import Pool
-from dnnkit.ops.pool import average, maximum
 
 OVERWRITES = "Your backward overwrites where pooling windows overlap; gradients must add."
 IGNORES_STRIDE = "Your forward ignores the stride: windows lie a stride apart, not one step."
@@ -52,6 +52,9 @@ def probes(rng: np.random.Generator, ndim: int = 2, largest: bool = True) -> Ite
     yield probe((2, 3), (6, 7), (3, 3), stride=2, padding=1)
     yield probe((2, 1), (5, 7), (2, 3))
     yield probe((1, 2), (7, 8), (3, 2), stride=(2, 3))
+    yield probe((2, 2), (2, 3), (2, 3))  # a single window
+    yield probe((1, 2), (5, 8), (2, 2), stride=3)  # pixels between the windows
+    yield probe((1, 2), (2, 3), (1, 1))
     yield probe((1, 2), (5, 5), (2, 2), ceil_mode=True)
     if largest:
         yield probe((1, 1), (2, 2), (2, 2), np.ones_like, edge=True)
@@ -87,7 +90,6 @@ def _area(layer: Pool) -> int:
 max_pool = exercise(
     "MaxPool2d",
     probes,
-    forbid=(maximum.forward, maximum.backward),
     optional=("dilation", "ceil_mode"),
 )(nn.MaxPool2d)
 max_pool.extend_to(nn.MaxPool1d, partial(probes, ndim=1))
@@ -194,7 +196,6 @@ add_scatter_mistakes(
 avg_pool = exercise(
     "AvgPool2d",
     partial(probes, largest=False),
-    forbid=(average.forward, average.backward),
     optional=("ceil_mode", "count_include_pad"),
 )(nn.AvgPool2d)
 avg_pool.extend_to(nn.AvgPool1d, partial(probes, ndim=1, largest=False))
@@ -247,3 +248,7 @@ for order in ORDERS:
 add_scatter_mistakes(
     avg_pool, "dx", "gradient", lambda layer, x, dy: (_shared(layer, dy), x.shape, 0)
 )
+
+for each in (max_pool, avg_pool):
+    add_early_return(each, "y", lambda y, first: first(y))
+    add_early_return(each, "dx", lambda layer, dy, first: layer.backward(first(dy)))

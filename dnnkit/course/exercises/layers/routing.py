@@ -10,7 +10,6 @@ from dnnkit.backend import Array
 from dnnkit.course.checker.catalogue import exercise
 from dnnkit.course.checker.probes import Probe, numbers
 from dnnkit.course.exercises.layers.windows import along
-from dnnkit.ops import resample
 
 Arrays = tuple[Array, ...]
 
@@ -79,7 +78,7 @@ def _(dx: Arrays) -> Arrays:
 
 
 def blocks(rng: np.random.Generator) -> Iterator[Probe]:
-    for shape in ((1, 2, 1, 2), (1, 2, 2, 3), (2, 3, 2, 2), (3, 2, 4, 3)):
+    for shape in ((1, 2, 1, 2), (1, 2, 2, 3), (2, 3, 2, 2), (3, 2, 4, 3), (2, 3, 1, 1)):
         yield Probe(numbers(rng, *shape))
     yield Probe(numbers(rng, 2, 3, 2, 2), start_dim=2)
 
@@ -131,15 +130,14 @@ def enlargements(rng: np.random.Generator) -> Iterator[Probe]:
         ((1, 1, 2, 2), 2),
         ((2, 2, 2, 3), 3),
         ((2, 3, 3, 2), 2),
+        ((1, 2, 2, 3), 1),
     ):
         yield Probe(numbers(rng, *shape), scale_factor=factor)
     yield Probe(numbers(rng, 1, 2, 2, 3), size=(5, 4))
     yield Probe(numbers(rng, 1, 2, 2, 3), scale_factor=2, mode="bilinear")
 
 
-upsample = exercise("Upsample", enlargements, forbid=(resample,), optional=("size", "mode"))(
-    nn.Upsample
-)
+upsample = exercise("Upsample", enlargements, optional=("size", "mode"))(nn.Upsample)
 
 
 @upsample.mistake("Your forward repeats the whole image; it should repeat each pixel.")
@@ -161,16 +159,16 @@ def _(x: Array, dy: Array) -> Array:
 
 
 def reductions(rng: np.random.Generator, ndim: int = 2) -> Iterator[Probe]:
-    for batch, size in (((1, 1), (2, 2)), ((1, 2), (2, 3)), ((2, 3), (4, 3))):
+    for batch, size in (((1, 1), (2, 2)), ((1, 2), (2, 3)), ((2, 3), (4, 3)), ((2, 2), (1, 1))):
         yield Probe(numbers(rng, *batch, *along(ndim, *size)), output_size=1)
     yield Probe(
         numbers(rng, 2, 2, *along(ndim, 5, 4)), output_size=3, needs="outputs larger than 1"
     )
 
 
-adaptive = exercise(
-    "AdaptiveAvgPool2d", reductions, forbid=(resample,), optional=("outputs larger than 1",)
-)(nn.AdaptiveAvgPool2d)
+adaptive = exercise("AdaptiveAvgPool2d", reductions, optional=("outputs larger than 1",))(
+    nn.AdaptiveAvgPool2d
+)
 adaptive.extend_to(nn.AdaptiveAvgPool1d, partial(reductions, ndim=1))
 adaptive.extend_to(nn.AdaptiveAvgPool3d, partial(reductions, ndim=3))
 

@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 
 from dnnkit.backend import Array, Shape
-from dnnkit.course.checker.catalogue import Exercise, call_by_name
+from dnnkit.course.checker.catalogue import Exercise
+from dnnkit.course.checker.definition import call_by_name
 from dnnkit.ops.window import Window
 
 ORDERS = ("window by window", "tap by tap")

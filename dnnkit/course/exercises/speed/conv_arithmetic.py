@@ -13,6 +13,7 @@ from dnnkit.course.checker.probes import numbers
 
 def geometries(rng: np.random.Generator) -> Iterator[tuple[int, ...]]:
     yield from ((5, 3, 1, 0), (5, 3, 1, 1), (7, 3, 2, 0), (6, 3, 2, 0), (8, 3, 2, 1), (4, 4, 1, 0))
+    yield from ((1, 1, 1, 0), (1, 3, 1, 1), (5, 1, 3, 0), (3, 3, 4, 0))
     for stride in (1, 2, 3, 4):
         for padding in (0, 2, 3):
             yield int(rng.integers(8, 40)), int(rng.integers(1, 8)), stride, padding
@@ -56,6 +57,7 @@ def products(rng: np.random.Generator) -> Iterator[tuple[Any, ...]]:
         (1, 2, 2, 2, (1, 3)),
         (2, 2, 3, 2, (2, 3)),
         (3, 3, 2, 3, (4, 2)),
+        (2, 3, 2, 1, (1, 1)),
     ):
         columns = numbers(rng, images, channels * kernel**2, math.prod(size))
         yield columns, numbers(rng, filters, channels, kernel, kernel), size

@@ -12,6 +12,15 @@ from dnnkit.backend import Array
 from dnnkit.course.checker.catalogue import exercise
 from dnnkit.course.checker.probes import numbers
 
+OTHER_WAYS = [
+    "dnnkit.nn",
+    "dnnkit.ops",
+    "dnnkit.kernels",
+    np.convolve,
+    np.correlate,
+    sliding_window_view,
+]
+
 
 def tiles(rng: np.random.Generator) -> Iterator[tuple[Any, ...]]:
     """The transforms are arbitrary matrices, so that a plain convolution cannot pass."""
@@ -49,7 +58,7 @@ def _(d: Array, g: Array, AT: Array, G: Array, BT: Array) -> Array:
 
 
 def layers(rng: np.random.Generator) -> Iterator[tuple[Any, ...]]:
-    for size, tile in [(4, 2), (8, 4), (7, 2), (7, 4), (13, 6), (32, 4)]:
+    for size, tile in [(4, 2), (8, 4), (7, 2), (7, 4), (13, 6), (32, 4), (1, 4), (3, 1)]:
         yield size, tile, *(rng.choice(7, 2, replace=False) + 2).tolist()
 
 
@@ -84,12 +93,12 @@ for missing in ("channels", "filters"):
 def pictures(rng: np.random.Generator) -> Iterator[tuple[Any, ...]]:
     for shape, kernel in [
         *(((3, 4), (2, 2)), ((4, 4), (2, 3)), ((4, 6), (3, 3))),
-        *(((4, 5), (2, 2)), ((7, 9), (5, 3))),
+        *(((4, 5), (2, 2)), ((7, 9), (5, 3)), ((2, 3), (1, 1)), ((3, 4), (3, 4))),
     ]:
         yield numbers(rng, *shape), numbers(rng, *kernel)
 
 
-@exercise("fft_conv", pictures, forbid=["dnnkit.nn", "dnnkit.ops", "scipy", sliding_window_view])
+@exercise("fft_conv", pictures, forbid=OTHER_WAYS)
 def fft_conv(x: Array, w: Array) -> Array:
     """(H, W) and (R, S) → (H − R + 1, W − S + 1), as a layer convolves: without turning w."""
     return _inside(irfft2(rfft2(x) * rfft2(w, x.shape).conj(), x.shape), x, w)

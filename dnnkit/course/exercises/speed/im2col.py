@@ -9,6 +9,7 @@ from dnnkit.backend import Array, Shape
 from dnnkit.course.checker.catalogue import exercise
 from dnnkit.course.checker.probes import numbers
 from dnnkit.course.exercises.layers.windows import ORDERS, gather, scatter, spread, without_stride
+from dnnkit.course.exercises.loops import add_early_return
 from dnnkit.ops.window import Window
 
 _GEOMETRIES = [  # the input's shape, kernel_size, stride, padding
@@ -20,6 +21,8 @@ _GEOMETRIES = [  # the input's shape, kernel_size, stride, padding
     ((2, 2, 5, 7), 3, 2, 0),
     ((2, 3, 6, 5), 3, 2, 1),
     ((2, 1, 5, 6), 5, 1, 2),
+    ((2, 2, 3, 3), 3, 1, 0),  # a single window
+    ((1, 2, 3, 4), 1, 2, 0),  # pixels between the windows
 ]
 
 
@@ -135,3 +138,13 @@ _col2im_mistake(
     "Your result is empty when there is no padding: the slice [p:-p] selects nothing at p = 0.",
     lambda w, *rest: scatter(w, *rest)[:, :, *(slice(b, -a) for b, a in w.padding)],
 )
+
+
+def _first_windows(
+    columns: Array, input_shape: Shape, kernel_size: int, stride: int, padding: int, first: Any
+) -> Array:
+    window, pieces, _ = _pieces(_square(kernel_size, stride, padding), columns, input_shape)
+    return spread(window, first(pieces), input_shape)
+
+
+add_early_return(col2im, "result", _first_windows, axes=5)

@@ -73,7 +73,7 @@ class PretendGpu:
 
 
 def queues(rng: np.random.Generator) -> Iterator[tuple[Any, ...]]:
-    for repeats, busy_until in ((2, 0.0), (5, 0.0), (3, 2.0), (10, 3.0)):
+    for repeats, busy_until in ((2, 0.0), (1, 0.0), (5, 0.0), (3, 2.0), (10, 3.0)):
         yield PretendGpu(int(rng.integers(2, 10)) / 1000, 0.2, busy_until), repeats
 
 
@@ -126,6 +126,9 @@ def threads(rng: np.random.Generator) -> Iterator[tuple[Any, ...]]:
         x = abs(x)
         x[block * block_size + thread] *= sign
         yield block, thread, block_size, x, bias, np.full(16, -9.0), 12, 2, 3
+    for thread in (0, 5, 7):  # the first element; and other sizes, 4 channels of 2 pixels
+        x, bias = _shifted(rng, 10, 4)
+        yield 0, thread, 8, abs(x), bias, np.full(10, -9.0), 8, 4, 2
 
 
 @exercise("bias_relu_thread", threads, results=[], in_place=["y"])

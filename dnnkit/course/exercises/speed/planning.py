@@ -8,16 +8,25 @@ import numpy as np
 
 from dnnkit.backend import Array
 from dnnkit.course.checker.catalogue import exercise
-from dnnkit.course.checker.probes import numbers
+from dnnkit.course.checker.probes import Probe, numbers
 
 
-def races(rng: np.random.Generator) -> Iterator[tuple[Any, ...]]:
+def races(rng: np.random.Generator) -> Iterator[Any]:
     """The fastest of each race has one thing special about it. The others are sound."""
     limit, tolerance = 100, 1e-4
     for workspace, error in [(0, 1e-6), (0, 0.3), (0, math.nan), (500, 1e-6), (limit, 1e-6)]:
         for order in ([2, 0, 1], [1, 2, 0], [0, 2, 1]):
             columns = np.sort(abs(numbers(rng, 3))), [workspace, 50, 10], [error, 1e-5, 1e-7]
             yield *(np.take(column, order) for column in columns), limit, tolerance
+    for workspace, error in [
+        ([0, 0], [tolerance, 0]),
+        ([0, limit + 1, 0], [math.inf, 0, 0]),
+        ([0], [0]),
+    ]:
+        seconds = np.sort(abs(numbers(rng, len(error))))
+        yield Probe(
+            seconds, np.array(workspace), np.array(error, float), limit, tolerance, edge=True
+        )
 
 
 @exercise("pick_winner", races)
@@ -65,7 +74,7 @@ def _(seconds: Array, workspace: Array, error: Array, limit: int, tolerance: flo
 def pixels(rng: np.random.Generator) -> Iterator[tuple[Any, ...]]:
     for shape, filters in [
         *(((1, 2, 1, 2), 2), ((1, 2, 2, 2), 2), ((2, 3, 2, 3), 3)),
-        *(((2, 3, 4, 5), 2), ((3, 2, 3, 2), 4)),
+        *(((2, 3, 4, 5), 2), ((3, 2, 3, 2), 4), ((2, 1, 2, 3), 2), ((2, 3, 1, 1), 1)),
     ]:
         yield numbers(rng, *shape), numbers(rng, filters, shape[1], 1, 1)
 

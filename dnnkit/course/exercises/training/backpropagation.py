@@ -8,6 +8,7 @@ import numpy as np
 from dnnkit.backend import Array
 from dnnkit.course.checker.catalogue import exercise
 from dnnkit.course.checker.probes import numbers
+from dnnkit.course.exercises.loops import add_early_return
 
 Function = Callable[[Array], float]
 NO_RELU = (
@@ -113,7 +114,7 @@ def cube_of_sum(x: Array) -> float:
 
 
 def functions(rng: np.random.Generator) -> Iterator[tuple[Any, ...]]:
-    for shape, h in (((2,), 0.1), ((3,), 0.25), ((2, 3), 0.2), ((2, 1, 2), 0.1)):
+    for shape, h in (((2,), 0.1), ((1,), 0.3), ((3,), 0.25), ((2, 3), 0.2), ((2, 1, 2), 0.1)):
         yield sum_of_cubes, numbers(rng, *shape), h
         yield cube_of_sum, numbers(rng, *shape), h
 
@@ -152,3 +153,6 @@ def _(f: Function, x: Array, h: float) -> Array:
 @numerical_gradient.mistake("You move all the elements at once; move one at a time.")
 def _(f: Function, x: Array, h: float) -> Array:
     return np.full(x.shape, (f(x + h) - f(x - h)) / (2 * h))
+
+
+add_early_return(numerical_gradient, "result", lambda result, first: first(result), axes=3)

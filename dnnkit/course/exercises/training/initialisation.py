@@ -9,7 +9,16 @@ from dnnkit.course.checker.catalogue import exercise
 
 
 def weight_shapes(rng: np.random.Generator) -> list[tuple[Shape]]:
-    sizes = [(2, 8), (3, 50), (4, 2, 3, 3), (7, 3, 5, 2), (6, 4, 5)]
+    sizes = [
+        (2, 8),
+        (3, 50),
+        (4, 2, 3, 3),
+        (7, 3, 5, 2),
+        (6, 4, 5),
+        (3, 2, 2, 3, 4),
+        (5, 1),
+        (1, 6),
+    ]
     drawn = [(int(rng.integers(2, 9)), int(rng.integers(9, 99)), *[3] * n) for n in (0, 2)]
     return [(shape,) for shape in sizes + drawn]
 

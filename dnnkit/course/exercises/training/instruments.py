@@ -14,7 +14,7 @@ Loss = Callable[[Array], float]
 
 
 def steps(rng: np.random.Generator) -> Iterator[tuple[Array, Array]]:
-    for shape in ((1, 2), (2, 2), (3, 4), (2, 2, 3, 3)):
+    for shape in ((1, 2), (2, 2), (3,), (3, 4), (2, 3, 2), (2, 2, 3, 3)):
         before = numbers(rng, *shape)
         yield before, before + numbers(rng, *shape) / 10
 
@@ -48,6 +48,8 @@ def relu_outputs(rng: np.random.Generator) -> Iterator[Array]:
         for unit in rarely:
             y[:, unit].flat[rng.integers(y[:, 0].size)] = 0.5
         yield y
+    for shape in ((1, 3), (2, 2, 1, 2)):  # no unit is dead, and then all are
+        yield from (abs(numbers(rng, *shape)), np.zeros(shape))
 
 
 @exercise("dead_share", relu_outputs)

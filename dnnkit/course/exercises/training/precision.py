@@ -11,8 +11,8 @@ from dnnkit.course.checker.probes import Probe, numbers
 
 
 def moments(rng: np.random.Generator) -> Iterator[tuple[Any, ...]]:
-    for interval in (3, 2000):
-        for streak in (0, interval - 2, interval - 1):
+    for interval in (3, 2000, 1):
+        for streak in sorted({0, max(interval - 2, 0), interval - 1}):
             for overflowed in (False, True):
                 yield 2.0 ** int(rng.integers(3, 16)), streak, overflowed, interval
 
@@ -58,10 +58,12 @@ def updates(rng: np.random.Generator) -> Iterator[Any]:
         yield tuple(probe(count, 1.001, 4, 8.0))
         yield tuple(probe(count, 1.001, 0.2, 1024.0))  # an update too small for a float16 weight
         yield tuple(probe(count, 1e-7, 1e-4, 4096.0))  # a gradient that only its scale keeps alive
-        for fault in (np.inf, np.nan):
+        for place, fault in ((-1, np.inf), (-1, np.nan), (0, -np.inf)):
             w, g, *rest = probe(count, 1.001, 4, 8.0)
-            g[-1] = fault
+            g[place] = fault
             yield Probe(w, g, *rest, edge=True)
+    largest = np.full((2, 2), np.finfo(np.float16).max)  # finite, although their sum is not
+    yield Probe(numbers(rng, 2, 2).astype(np.float32), largest, 32768.0, 0.5, edge=True)
 
 
 @exercise("master_step", updates, tolerance=1e-5, forbid=["dnnkit.optim"])

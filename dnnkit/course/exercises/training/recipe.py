@@ -9,6 +9,8 @@ from dnnkit.backend import Array
 from dnnkit.course.checker.catalogue import exercise
 from dnnkit.course.checker.probes import numbers
 
+LARGEST_SHIFTS = ((4, 4), (4, -4), (-4, 4), (-4, -4))
+
 
 def bodies(rng: np.random.Generator) -> Iterator[tuple[nn.Layer, Array, Array]]:
     for body, shape in (
@@ -48,6 +50,8 @@ def moves(rng: np.random.Generator) -> Iterator[tuple[Array, int, int, bool]]:
         ((1, 3, 4), -1, 2, False),
         ((2, 4, 5), 2, -1, True),
         ((3, 5, 4), -2, -3, True),
+        ((1, 2, 3), 0, 0, False),
+        *(((1, 5, 6), *shift, flip) for shift in LARGEST_SHIFTS for flip in (False, True)),
     ):
         yield numbers(rng, *shape), *move  # type: ignore[misc]
 
@@ -90,7 +94,7 @@ for padding, sentence in {
 
 def moments(rng: np.random.Generator) -> Iterator[tuple[float, float, float]]:
     yield from ((1, 4, 10), (8, 4, 10), (0, 5, 24), (5, 5, 24), (24, 5, 24), (30, 5, 24))
-    yield 3.5, 1, 3
+    yield from ((3.5, 1, 3), (100, 5, 24), (1, 0.5, 2.5))
     for start, end in ((0.1, 4.9), (5.1, 23.9)):
         yield round(rng.uniform(start, end), 1), 5, 24
 

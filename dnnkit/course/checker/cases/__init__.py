@@ -1,0 +1,1 @@
+"""Cases: how a function, a layer, a loss or an optimiser is run on one probe."""
