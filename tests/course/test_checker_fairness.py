@@ -183,7 +183,7 @@ def test_right_parameter_gradients_keep_their_marks_without_an_input_gradient(en
     kind = edited(student_layers.Dense, "return np.dot(grad, self.weight.data)", ending)
     report = dk.check(kind, methods="backward")
     assert report.score == pytest.approx(2 / 3) and "second call" not in report.message
-    assert "✓ weight gradient" in repr(report) and "✓ bias gradient" in repr(report)
+    assert "[ok] weight gradient" in repr(report) and "[ok] bias gradient" in repr(report)
 
 
 def test_right_running_statistics_keep_their_marks_without_an_output():

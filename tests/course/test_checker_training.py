@@ -89,7 +89,7 @@ def test_a_forward_passes_and_trains_once_it_saves_what_the_report_asks_for(base
     if not report.passed:
         assert report.status == "to do" and "Save self." in report.message, report
         kind = forward_only(base, re.findall(r"self\.(\w+)", report.message))
-    assert (report := dk.check(kind)).passed, report
+    assert dk.check(kind).passed
     assert_trains(kind)
 
 

@@ -1,6 +1,7 @@
 """Trials: the cases of an exercise, each compared with what a solution did on it."""
 
 import copy
+import warnings
 from typing import Any
 
 import numpy as np
@@ -82,5 +83,5 @@ class Trial:
             values["optimizer"] = self.case.probe.build(self.exercise.reference)
         elif instance is not None:
             values |= {"layer": instance, "inputs": self.case.probe.inputs}
-        with np.errstate(all="ignore"):
+        with np.errstate(all="ignore"), warnings.catch_warnings(action="ignore"):
             return call_by_name(function, values)

@@ -18,15 +18,10 @@ def races(rng: np.random.Generator) -> Iterator[Any]:
         for order in ([2, 0, 1], [1, 2, 0], [0, 2, 1]):
             columns = np.sort(abs(numbers(rng, 3))), [workspace, 50, 10], [error, 1e-5, 1e-7]
             yield *(np.take(column, order) for column in columns), limit, tolerance
-    for workspace, error in [
-        ([0, 0], [tolerance, 0]),
-        ([0, limit + 1, 0], [math.inf, 0, 0]),
-        ([0], [0]),
-    ]:
-        seconds = np.sort(abs(numbers(rng, len(error))))
-        yield Probe(
-            seconds, np.array(workspace), np.array(error, float), limit, tolerance, edge=True
-        )
+    # An error equal to the tolerance; only the slowest is allowed; and a single algorithm.
+    for sizes, errors in (([0, 0], [1, 0]), ([0, limit + 1, 0], [math.inf, 0, 0]), ([0], [0])):
+        columns = np.sort(abs(numbers(rng, len(sizes)))), sizes, np.multiply(errors, tolerance)
+        yield Probe(*map(np.array, columns), limit, tolerance, edge=True)
 
 
 @exercise("pick_winner", races)

@@ -22,7 +22,8 @@ def probe(rng: np.random.Generator, steps: int, *shape: int, **settings: Any) ->
     w, g = numbers(rng, *shape), numbers(rng, steps, *shape)
     scheduled = settings.get("needs") == "schedule"
     schedule = np.resize([1, 0.5, 0, 2] if scheduled else [1.0], steps)
-    return Probe(w, g, schedule, **{"lr": 0.1} | settings)
+    settings.setdefault("lr", 0.1)
+    return Probe(w, g, schedule, **settings)
 
 
 def common_probes(rng: np.random.Generator, **settings: Any) -> Iterator[Probe]:
@@ -50,13 +51,13 @@ def add_mistakes(exercise: Exercise, rule: Rule, mistakes: dict[str, list[Any]])
             history.append(values["w"])
         return np.array(history)
 
-    mistakes = {
+    common: dict[str, list[Any]] = {
         NOT_IN_PLACE: [{"w": lambda w: w}],
         WRONG_SIGN: [{"w": lambda w, step: w + step}],
         BASE_RATE: [{"lr": lambda o: o.lr}],
         "Your update does not multiply by the learning rate.": [{"lr": lambda: 1}],
-    } | mistakes
-    for sentence, forms in mistakes.items():
+    }
+    for sentence, forms in (common | mistakes).items():
         for changes in forms:
             exercise.mistake(sentence, credit=0.5 * (sentence != NOT_IN_PLACE))(
                 partial(run, changes)
@@ -139,10 +140,10 @@ ADAM: Rule = [
     ("w", lambda w, step: w - step),
 ]
 ADAM_MISTAKES: dict[str, list[Any]] = {
-    "Your update lacks a bias correction. Divide each of the two averages by its 1 − βᵗ.": [
+    "Your update lacks a bias correction. Divide each of the two averages by its 1 − β**t.": [
         dict.fromkeys(names, lambda: 1) for names in (["c1", "c2"], ["c1"], ["c2"])
     ],
-    "Your bias correction does not change with the step. It is 1 − βᵗ, not 1 − β.": [
+    "Your bias correction does not change with the step. It is 1 − β**t, not 1 − β.": [
         {"c1": lambda b1: 1 - b1, "c2": lambda b2: 1 - b2}
     ],
     "Your bias correction uses t + 1, but t is already 1 in the first step.": [
