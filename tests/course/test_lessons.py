@@ -105,6 +105,24 @@ def test_it_has_one_seed_and_asserts_its_claims(notebook):
     assert any(re.search(r"^\s*assert ", source, re.MULTILINE) for source in rest)
 
 
+def test_without_a_network_the_capstone_says_what_to_do_next(tmp_path, monkeypatch):
+    offline = """
+import requests, time
+def get(*args, **kwargs): raise requests.ConnectionError("no network")
+requests.get, time.sleep = get, lambda seconds: None"""
+    monkeypatch.setenv("DNNKIT_DATA", str(tmp_path))
+    notebook = nbformat.read(sources.paths()[11], 4)
+    first, *rest = code_cells(notebook)
+    first.source += offline
+    notebook.cells = [first, next(cell for cell in rest if "download=True" in cell.source)]
+    nbclient.execute(notebook, cwd=str(tmp_path), allow_errors=True)
+    *_, error = complaints(notebook)
+    cause, *details, next_step = error.traceback
+    assert cause.startswith("could not download CIFAR-10")
+    assert "internet connection" in next_step and str(tmp_path / "cifar10") in next_step
+    assert details[-1].endswith("no network")
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("seed", [1, 2])
 def test_its_claims_hold_for_other_seeds(notebook, seed, tmp_path):

@@ -47,7 +47,7 @@ def wait_until(condition, what="the condition"):
 
 
 @contextmanager
-def serve(folder):
+def serve(folder, program=("jupyterlab",)):
     """Run JupyterLab on loopback with all its files and settings in `folder`; yield its address."""
     for plugin, settings in SETTINGS.items():
         path = folder / ".settings" / f"{plugin.replace(':', '/')}.jupyterlab-settings"
@@ -64,7 +64,7 @@ def serve(folder):
     environment = os.environ | {name: str(folder / path) for name, path in private.items()}
     environment["JUPYTER_TOKEN"] = token = secrets.token_hex(16)
     command = [
-        *(sys.executable, "-m", "jupyterlab", "--no-browser", "--allow-root", "--ip=127.0.0.1"),
+        *(sys.executable, "-m", *program, "--no-browser", "--allow-root", "--ip=127.0.0.1"),
         "--LabApp.expose_app_in_browser=True",
         "--LabApp.extension_manager=readonly",  # These three would reach the network.
         "--LabApp.news_url=None",
@@ -76,13 +76,12 @@ def serve(folder):
 
     def announced():
         assert server.poll() is None, f"JupyterLab stopped:\n{log.read_text('utf-8')}"
-        found = re.search(
-            r"is running at:.*?(http://127\.0\.0\.1:\d+/)", log.read_text("utf-8"), re.DOTALL
-        )
+        address = r"is running at:.*?(http://127\.0\.0\.1:\d+/\S*)\?token"
+        found = re.search(address, log.read_text("utf-8"), re.DOTALL)
         return found and found[1]
 
     try:
-        yield f"{wait_until(announced, 'JupyterLab to start')}lab?token={token}"
+        yield f"{wait_until(announced, 'JupyterLab to start')}?token={token}"
     finally:
         server.terminate()
         server.wait()

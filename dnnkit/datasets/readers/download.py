@@ -12,6 +12,14 @@ class Mirror(NamedTuple):
     files: Mapping[str, str]  # name -> SHA-256
 
 
+class DownloadError(ConnectionError):
+    """No mirror delivered the data set."""
+
+    def _render_traceback_(self) -> list[str]:
+        """A notebook shows only the message, because the user's code is not the cause."""
+        return str(self).splitlines()
+
+
 def fetch(title: str, mirrors: Sequence[Mirror], folder: Path) -> None:
     """Download into `folder`. A file is kept only if it is complete and its hash is right."""
     import pooch
@@ -34,7 +42,7 @@ def fetch(title: str, mirrors: Sequence[Mirror], folder: Path) -> None:
             ) from error
         else:
             return
-    raise ConnectionError(
+    raise DownloadError(
         f"could not download {title} from any mirror:{''.join(failures)}\nCheck your internet "
         f"connection and try again, or download {', '.join(mirrors[0].files)} from "
         f"{mirrors[0].url} on another computer and copy into {folder}."
