@@ -1,4 +1,4 @@
-"""JupyterHub for a class on one machine. docs/hub.md has the steps around this file."""
+"""JupyterHub for a class on one machine. docs/hub.md explains how to use this file."""
 
 import os
 import sys
@@ -28,12 +28,12 @@ c.Spawner.pre_spawn_hook = set_limits
 # Students log in with their accounts on this machine.
 c.PAMAuthenticator.allowed_groups = {"students"}
 
-# As the student: copy the lessons that they lack, and then start their JupyterLab.
+# As the student: copy or update the lessons, and then start their JupyterLab.
 START = '"$0" -m dnnkit lab --copy-only; exec "$0" -m jupyterhub.singleuser "$@"'
 c.Spawner.cmd = ["sh", "-c", START, sys.executable]
 c.Spawner.default_url = "/lab/tree/dnnkit-lessons"
 
-# A kernel left idle for an hour is shut down, even in an open tab, and its GPU memory comes back.
+# A kernel left idle for an hour is shut down, even in an open tab, which frees its GPU memory.
 c.Spawner.args = [
     "--MappingKernelManager.cull_idle_timeout=3600",
     "--MappingKernelManager.cull_connected=True",

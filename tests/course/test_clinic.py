@@ -39,10 +39,10 @@ def test_a_verdict_marks_hints_and_gives_nothing_away():
     assert truth[2] not in text and truth[3] not in text
 
 
-def test_an_unknown_patient_or_suspect_is_refused():
+def test_an_unknown_patient_or_fault_is_refused():
     with pytest.raises(ValueError, match="from 1 to 7; there is no 8"):
         clinic.patient(8)
-    with pytest.raises(ValueError, match=r"'flu' is not a suspect.*dead units"):
+    with pytest.raises(ValueError, match=r"'flu' is not one of the faults.*dead units"):
         clinic.verdict({1: "flu"})
 
 

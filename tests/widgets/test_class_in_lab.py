@@ -74,13 +74,11 @@ def test_a_student_fetches_answers_submits_and_reads_the_feedback(tmp_path):
 
     with student_page(tmp_path / "home") as page:
         wait_for_document(page, f"dnnkit-lessons/{name}.ipynb")
-        page.screenshot(path="/tmp/win/s0.png")
 
         open_assignment_list(page)
         page.get_by_role("button", name="Fetch", exact=True).click()
         fetched = page.locator("#fetched_assignments_list")
         fetched.get_by_text(name).first.click()
-        page.screenshot(path="/tmp/win/s1.png")
         fetched.locator(".assignment-notebooks").get_by_text(name).click()
         wait_for_document(page, f"{name}/{name}.ipynb")
 
@@ -88,7 +86,6 @@ def test_a_student_fetches_answers_submits_and_reads_the_feedback(tmp_path):
         page.keyboard.press("Control+a")
         page.keyboard.insert_text(ANSWER)
         page.evaluate(f"{PANEL}.context.save()")
-        page.screenshot(path="/tmp/win/s2.png")
 
         open_assignment_list(page)
         page.get_by_role("button", name="Submit").click()
@@ -98,9 +95,7 @@ def test_a_student_fetches_answers_submits_and_reads_the_feedback(tmp_path):
 
         fetch_feedback.click()
         page.get_by_text("(view feedback)").click()
-        page.screenshot(path="/tmp/win/s3.png")
         page.locator(".jp-DirListing-item", has_text=f"{name}.html").dblclick()
         feedback = page.frame_locator(".jp-HTMLViewer iframe").locator("body")
         expect(feedback).to_contain_text(re.compile(rf"{name} \(Score: 2.0 / 2.0\)"))
         expect(feedback).to_contain_text("MyReLU passed")
-        page.screenshot(path="/tmp/win/s4.png")

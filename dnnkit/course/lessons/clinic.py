@@ -1,6 +1,6 @@
-"""The patients of lesson 11: one healthy run, and seven that each have one thing wrong.
+"""The runs of lesson 11: one healthy run, and seven "patients" that each have one fault.
 
-This file is the answer sheet. If you are taking the lesson, read it afterwards.
+This file shows the answers. If you are taking the lesson, read it afterwards.
 
 >>> sorted(answers(seed=0).values()) == sorted(FAULTS)
 True
@@ -22,14 +22,14 @@ __all__ = ["FAULTS", "answers", "healthy", "patient", "verdict"]
 
 
 class ReLU(nn.ReLU):
-    """Named like the real one, so that the dashboard does not give it away."""
+    """A wrong ReLU. It has the same name as the right one, so the dashboard does not reveal it."""
 
     def backward(self, dy: Array) -> Array:
         return dy * (self.x < 0)
 
 
 def healthy(seed: int = 0, *, device: str = "auto") -> Trainer:
-    """Six linear layers with He's initial weights, on the built-in digits."""
+    """Return a trainer for six linear layers with He initialisation, on the built-in digits."""
     random.seed(seed)
     model = models.mlp(hidden=[64] * 5)
     for name, parameter in model.parameters().items():
@@ -74,40 +74,40 @@ def _repeated_images(trainer: Trainer, rng: np.random.Generator) -> None:
 
 
 class _Fault(NamedTuple):
-    inflict: Callable[[Trainer, np.random.Generator], None]
+    apply: Callable[[Trainer, np.random.Generator], None]
     hint: str
 
 
 _FAULTS = {
     "rate too high": _Fault(_rate_too_high, "What did the loss do in the first twenty steps?"),
-    "rate too low": _Fault(_rate_too_low, "Is the gradient unusual, or only what is done with it?"),
-    "weights too small": _Fault(_weights_too_small, "Does the gradient end at once, or fade?"),
-    "dead units": _Fault(_dead_units, "Does the gradient end at once, or fade? Since when?"),
-    "wrong backward": _Fault(_wrong_backward, "Do the steps go downhill? Try the slope test."),
-    "shuffled labels": _Fault(_shuffled_labels, "Is anything that it learns of use in the test?"),
-    "repeated images": _Fault(_repeated_images, "Is the training loss too good to be true?"),
+    "rate too low": _Fault(_rate_too_low, "Is the gradient too small, or only the update?"),
+    "weights too small": _Fault(_weights_too_small, "Does the gradient drop at once, or slowly?"),
+    "dead units": _Fault(_dead_units, "Where does the gradient become zero? Since when?"),
+    "wrong backward": _Fault(_wrong_backward, "Is the gradient right? Try the slope test."),
+    "shuffled labels": _Fault(_shuffled_labels, "Does the test accuracy improve at all?"),
+    "repeated images": _Fault(_repeated_images, "Compare the training and test losses."),
 }
 FAULTS = tuple(_FAULTS)
 
 
 def answers(seed: int = 0) -> dict[int, str]:
-    """Each patient's fault, by the patient's number. The seed deals them out."""
+    """Return each patient's fault, by the patient's number. The seed shuffles the faults."""
     order = np.random.default_rng(seed).permutation(len(FAULTS))
     return {number: FAULTS[index] for number, index in enumerate(order, 1)}
 
 
 def _fault_of(number: int, seed: int) -> str:
-    if number not in (dealt := answers(seed)):
+    if number not in (faults := answers(seed)):
         raise ValueError(
-            f"the patients are numbered from 1 to {len(dealt)}; there is no {number!r}"
+            f"the patients are numbered from 1 to {len(faults)}; there is no {number!r}"
         )
-    return dealt[number]
+    return faults[number]
 
 
 def patient(number: int, seed: int = 0, *, device: str = "auto") -> Trainer:
-    """The run of `healthy(seed)`, not yet trained, with one fault."""
+    """Return the trainer of `healthy(seed)`, untrained, with one fault."""
     fault, trainer = _FAULTS[_fault_of(number, seed)], healthy(seed, device=device)
-    fault.inflict(trainer, np.random.default_rng([seed, number]))
+    fault.apply(trainer, np.random.default_rng([seed, number]))
     return trainer
 
 
@@ -116,7 +116,9 @@ def verdict(diagnoses: Mapping[int, str], seed: int = 0) -> Table:
     rows, right = [], 0
     for number, said in diagnoses.items():
         if said != "?" and said not in FAULTS:
-            raise ValueError(f"{said!r} is not a suspect; choose one of: {', '.join(FAULTS)}")
+            raise ValueError(
+                f"{said!r} is not one of the faults; choose one of: {', '.join(FAULTS)}"
+            )
         fault = _fault_of(number, seed)
         right += said == fault
         mark = "✓ right" if said == fault else f"✗ look again. {_FAULTS[fault].hint}"
