@@ -11,29 +11,30 @@ BANKS, BANK_WIDTH = 32, 4
 
 
 def cost(access: Access) -> int:
-    """The sectors of an access to global memory, or the bank conflicts of one to shared memory."""
+    """The bank conflicts of an access to shared memory, or the sectors of one to global memory.
+
+    Each warp counts the different sectors that it asks for.
+    """
     if access.kind == "atomic" or not access.counted:
         return 0
-    count = sectors if access.array.space == "global" else bank_conflicts
+    ids, total = access.threads, 0
     # A struct without extra alignment, such as a float3, takes one instruction for each part.
-    return sum(
-        count(access.threads, access.offsets + (access.array.start + part), access.align)
-        for part in range(0, access.size, access.align)
-    )
+    for part in range(0, access.size, access.align):
+        offsets = access.offsets + (access.array.start + part)
+        if access.array.space == "global":
+            total += len(_distinct(ids // WARP << 32 | offsets // SECTOR))
+        else:
+            total += bank_conflicts(lane_groups(access), offsets, access.align)
+    return total
 
 
-def sectors(ids: np.ndarray, offsets: np.ndarray, size: int) -> int:
-    """The number of different sectors that a warp asks for, summed over the warps."""
-    return len(_distinct(ids // WARP << 32 | offsets // SECTOR))
-
-
-def bank_conflicts(ids: np.ndarray, offsets: np.ndarray, size: int) -> int:
+def bank_conflicts(groups: np.ndarray, offsets: np.ndarray, size: int) -> int:
     """The passes over shared memory after the first, summed over the groups of lanes.
 
     In one pass each bank delivers one word, to any number of threads.
     """
     width = max(size, BANK_WIDTH)
-    words = _distinct(lane_groups(ids, offsets, size) << 32 | offsets // width)
+    words = _distinct(groups << 32 | offsets // width)
     groups = (words >> 32) - (words[0] >> 32)
     banks = words % (BANKS * BANK_WIDTH // width)
     per_bank = np.bincount(groups * BANKS + banks, minlength=(groups[-1] + 1) * BANKS)
@@ -41,23 +42,23 @@ def bank_conflicts(ids: np.ndarray, offsets: np.ndarray, size: int) -> int:
     return int(passes.sum() - np.count_nonzero(passes))
 
 
-def lane_groups(ids: np.ndarray, offsets: np.ndarray, size: int) -> np.ndarray:
+def lane_groups(access: Access) -> np.ndarray:
     """A number for each thread. Threads with the same number are served together.
 
     A group asks for 128 bytes: it is a warp, half a warp for 8-byte values, or a quarter for
-    16-byte values. It is twice as large if the lanes of a warp ask for the same values in pairs.
+    16-byte values. It is twice as large if the lanes of a warp load the same values in pairs.
     """
-    if size <= BANK_WIDTH:
-        return ids // WARP
+    ids, lanes = access.threads, BANKS * BANK_WIDTH // max(access.align, BANK_WIDTH)
+    if lanes == WARP or access.kind != "read":
+        return ids // lanes
     slots = ids - ids[0] // WARP * WARP
     table = np.full((slots[-1] // WARP + 1, WARP), -1)  # (warps, lanes)
-    table.flat[slots] = offsets
+    table.flat[slots] = access.offsets
     paired = np.zeros(len(table), bool)
     for distance in (1, 2):
         partner = table[:, np.arange(WARP) ^ distance]
         paired |= ((table == partner) | (table < 0) | (partner < 0)).all(axis=1)
-    lanes = (BANKS * BANK_WIDTH // size) << paired[slots // WARP]
-    return ids // lanes * lanes // 8
+    return (ids // lanes) & ~paired[slots // WARP].astype(int)  # an odd group joins the one before
 
 
 def is_repeated(
