@@ -143,6 +143,17 @@ def test_a_rate_of_zero_is_named_in_a_run_that_has_learnt(digits):
     assert trainer.probe().diagnosis.names == ["rate_zero"]
 
 
+def test_a_trained_model_with_a_tiny_first_loss_raises_nothing(digits):
+    dk.seed(0)
+    model = dk.models.mlp(hidden=[32])
+    dk.Trainer(model, digits, Adam(lr=0.01), device="cpu").fit(epochs=8, progress=False)
+    trainer = dk.Trainer(model, digits, SGD(0.01), batch_size=2, device="cpu", deterministic=True)
+    for _ in range(10):
+        trainer.fit(steps=8, progress=False)
+        assert "rate_too_high" not in trainer.probe().diagnosis.names
+    assert trainer.history.loss.max() > 10 * trainer.history.loss[0]
+
+
 def test_a_schedule_may_begin_and_end_at_zero(digits):
     trainer = dk.Trainer(dk.models.mlp(), digits, schedule=lambda e: e * (1 - e), device="cpu")
     for steps in (0, 1, trainer.steps_per_epoch - 1):

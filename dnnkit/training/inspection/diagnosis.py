@@ -183,7 +183,8 @@ def check_rate_too_high(run: Measurements) -> Iterator[Finding]:
     if not len(rates) or run.history.loss[0] <= 0:  # the thresholds are multiples of the first loss
         return
     loss = np.append(run.history.loss, run.loss) if math.isfinite(run.loss) else run.history.loss
-    first, recent, peak = loss[0], np.median(loss[-_WINDOW:]), int(loss.argmax())
+    first = max(loss[0], _chance_loss(run) or 0)  # a pretrained model begins with a tiny loss
+    recent, peak = np.median(loss[-_WINDOW:]), int(loss.argmax())
     best = loss[: len(loss) // _WINDOW * _WINDOW].reshape(-1, _WINDOW).mean(1).min(initial=first)
     rate_at_peak = rates[max(peak - _WINDOW, 0) : peak + 1].max()
     limit = 2 if len(loss) - peak > 3 * _WINDOW else 10  # a run may recover from a small spike
@@ -193,7 +194,7 @@ def check_rate_too_high(run: Measurements) -> Iterator[Finding]:
 
     if stuck or loss[-1] > 10 * first:
         rate = rate_at_peak
-        evidence = f"The loss began at {first:.3g} and reached {loss[peak]:.3g} at step "
+        evidence = f"The loss began at {loss[0]:.3g} and reached {loss[peak]:.3g} at step "
         evidence += f"{peak + 1:,}. On the next batch it is {run.loss:.3g}."
     elif not math.isfinite(run.loss) and sizes[-1] > 100:
         rate = rates[-1]
