@@ -5,6 +5,8 @@ import gzip
 import numpy as np
 import pytest
 from dataset_files import assert_holds, assert_same, csv_text, made_up
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 from dnnkit.datasets import from_arrays, load
 from dnnkit.datasets.dataset import locate
@@ -123,6 +125,30 @@ def test_a_noisy_corner_is_never_taken_for_the_label(save, labels):
     with pytest.raises(ValueError, match='label="first" or label="last"'):
         load(path)
     assert_same(load(path, label="first"), from_arrays(NOISY, labels))
+
+
+@settings(derandomize=True, deadline=None, max_examples=150)
+@given(
+    st.sampled_from([0, 1, 4, 255]),
+    st.sampled_from([0, 1, 97]),
+    st.sampled_from([1, 2, 10]),
+    st.sampled_from(["first", "last"]),
+    st.integers(0, 999),
+)
+def test_a_table_with_no_header_is_read_right_or_refused(
+    tmp_path_factory, noise, lowest, classes, end, seed
+):
+    rng = np.random.default_rng(seed)
+    images = made_up(40, seed=seed)[0] | rng.integers(0, noise + 1, (40, 1, 6, 6), np.uint8)
+    labels = lowest + rng.integers(0, classes, 40)
+    path = tmp_path_factory.mktemp("table") / "mine.csv"
+    path.write_text(csv_text(images, labels, label=end, header=False))
+    try:
+        data = load(path)
+    except ValueError as error:
+        assert 'label="first" or label="last"' in str(error)
+        data = load(path, label=end)
+    assert_same(data, from_arrays(images, labels))
 
 
 def test_a_test_file_has_its_labels_where_the_training_file_has(save):

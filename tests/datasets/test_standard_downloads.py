@@ -1,6 +1,7 @@
 """Downloads, from a server on this machine that misbehaves on request."""
 
 import hashlib
+import os
 import socket
 import threading
 from dataclasses import replace
@@ -107,6 +108,7 @@ def test_when_every_mirror_fails_each_is_named_and_nothing_is_left(tmp_path, use
     assert_holds(datasets.cifar10(tmp_path, download=True).train, *PHOTOS[0])
 
 
+@pytest.mark.skipif(os.name == "nt", reason="Windows has no permission bits")
 def test_whoever_may_read_the_folder_may_read_the_download(tmp_path, use_mirrors):
     use_mirrors("MNIST", ("good", NPZ))
     (tmp_path / "mnist").mkdir()

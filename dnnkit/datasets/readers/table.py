@@ -1,11 +1,11 @@
 """CSV files with one image in each row, and its label in the first or the last column."""
 
 import csv
-import functools
 import io
 import itertools
 import math
 import re
+import struct
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -96,14 +96,23 @@ def _rows(path: Path, encoding: str) -> Iterator[Row]:
         raise ValueError(f"{path}, row {number + 1}: {error}; is a quote left open?") from None
 
 
-@functools.lru_cache(2**12)  # millions of cells hold the same 256 numbers
-def _number(cell: str) -> float:
-    """The value of a cell, or NaN if it is not a number that fits in float32."""
-    try:
-        value = float(cell.replace(",", "."))
-    except ValueError:
-        return math.nan
-    return value if abs(value) < 1e38 else math.nan
+class _Values(dict[str, float]):
+    """Maps a cell to its value, or to NaN if it is not a number that fits in float32.
+
+    Millions of cells hold the same 256 numbers, and this cache is twice as fast as `lru_cache`.
+    """
+
+    def __missing__(self, cell: str) -> float:
+        try:
+            value = float(cell.replace(",", "."))
+        except ValueError:
+            return math.nan
+        if len(self) > 2**12:
+            self.clear()
+        return self.setdefault(cell, value if abs(value) < 1e38 else math.nan)
+
+
+_number = _Values().__getitem__
 
 
 def _numbers(cells: list[str]) -> list[float]:
@@ -144,7 +153,7 @@ def _read_cells(
                 f"{path}, row {number} has {len(cells):,} cells, but the table has {width:,} "
                 f"columns. Fill in any missing cells. {_DELETE}"
             )
-        row = np.fromiter(map(_number, cells), np.float32, width)[skip:]
+        row = np.frombuffer(struct.pack(f"{width}f", *map(_number, cells)), np.float32)[skip:]
         if (not_numbers := np.isnan(row[1:-1])).any():
             column = skip + 1 + not_numbers.argmax()
             raise _bad_pixel(f"{path}, row {number}, column {column + 1}", cells[column])
