@@ -43,6 +43,12 @@ report
 ### BEGIN HIDDEN TESTS
 report.grade(points=4)
 ### END HIDDEN TESTS"""
+# The `nbgrader` command, without an optional part of jsonschema that takes seconds to import.
+NBGRADER = """\
+import sys
+sys.modules["rfc3987_syntax"] = None
+from nbgrader.apps.nbgraderapp import main
+main()"""
 LIVE = (
     "await dw.live(dk.Trainer(dk.models.mlp(), dk.datasets.mnist_sample()), epochs=1, paused=True)"
 )
@@ -65,7 +71,7 @@ def nbgrader(folder, *arguments):
     """Run one of nbgrader's commands, away from the user's own Jupyter settings."""
     private = ("JUPYTER_CONFIG_DIR", "JUPYTER_DATA_DIR", "IPYTHONDIR")
     environment = os.environ | {name: str(folder.parent / name) for name in private}
-    command = [sys.executable, "-m", "nbgrader", *arguments]
+    command = [sys.executable, "-c", NBGRADER, *arguments]
     ended = subprocess.run(command, cwd=folder, env=environment, capture_output=True, text=True)
     assert ended.returncode == 0, ended.stdout + ended.stderr
     return ended.stdout

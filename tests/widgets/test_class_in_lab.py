@@ -27,6 +27,7 @@ c.Exchange.root = {exchange!r}
 """
 INSTRUCTOR = """
 import sys
+sys.modules["rfc3987_syntax"] = None  # optional, and takes seconds to import
 from nbgrader.apps import NbGraderAPI
 from traitlets.config.loader import PyFileConfigLoader
 
@@ -82,6 +83,7 @@ def test_a_student_fetches_answers_submits_and_reads_the_feedback(tmp_path):
         fetched.locator(".assignment-notebooks").get_by_text(name).click()
         wait_for_document(page, f"{name}/{name}.ipynb")
 
+        expect(page.locator(".jp-Notebook:visible")).to_contain_text("This is an assignment")
         page.locator(".jp-Cell:visible", has_text="YOUR CODE HERE").locator(".cm-content").click()
         page.keyboard.press("Control+a")
         page.keyboard.insert_text(ANSWER)

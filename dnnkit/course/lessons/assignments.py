@@ -14,6 +14,7 @@ from dnnkit.course.lessons import sources
 
 SEED_FILE = "private-seed.txt"
 SKIP_TAG = "skip-execution"  # nbgrader skips a cell with this tag, but JupyterLab runs it
+_NOTE = "*This is an assignment. Submit hands in this notebook, not your practice copy.*\n\n"
 _NOT_FOR_GIT = (
     SEED_FILE,
     "gradebook.db",
@@ -70,6 +71,7 @@ def _points(notebook: dict[str, Any]) -> float:
 
 def _for_grading(notebook: dict[str, Any]) -> dict[str, Any]:
     """Tag the experiments. Grading skips them, unless a student's answers may need them."""
+    notebook["cells"][0]["source"].insert(0, _NOTE)  # the practice copy has the same name
     _imports, *others = (cell for cell in notebook["cells"] if cell["cell_type"] == "code")
     for metadata in (cell["metadata"] for cell in others):
         role, tags = metadata.get("nbgrader", {}), metadata.get("tags", [])
