@@ -1,4 +1,4 @@
-"""The library's own source, shown in a lesson."""
+"""Showing the library's source code in a lesson."""
 
 import inspect
 import textwrap

@@ -218,7 +218,7 @@ class Global(nn.AdaptiveAvgPool2d):
 
 PATH = " - g.sum() - hat * (g * hat).sum()"
 LINEAR = [
-    ("going back", "np.dot(grad, self.weight.data)", "np.dot(grad, self.weight.data.T)"),
+    ("W is not transposed", "np.dot(grad, self.weight.data)", "np.dot(grad, self.weight.data.T)"),
     ("weight gradient is transposed", "np.outer(g, row)", "np.outer(row, g)"),
     ("weight gradient keeps only the last", "dw +=", "dw ="),
     ("sums over the outputs", "axis=0", "axis=1"),
@@ -249,8 +249,8 @@ SLIPS = {
         ("mix the channels", STATISTICS, "mu, var = data.mean(), data.var()"),
         ("batch's statistics in inference", "if not self.training", "if False"),
         ("does not update", "if self.training", "if False"),
-        ("wrong way round", "self.momentum", "1 - self.momentum"),
-        ("follows the biased", "ddof=1", ""),
+        ("weights swapped", "self.momentum", "1 - self.momentum"),
+        ("uses the biased", "ddof=1", ""),
         ("change in inference", "if self.training", "if True"),
         ("as constants", PATH, ""),
         ("batch's mean", " - g.sum()", ""),
@@ -272,7 +272,7 @@ SLIPS = {
         ("slope alone", "= up[i] if", "= 1 if"),
         ("unchanged", "return down", "return up"),
         ("sign of dy", "self.z[i] > 0", "up[i] > 0"),
-        ("wrong way round", "self.z[i] > 0", "self.z[i] < 0"),
+        ("condition reversed", "self.z[i] > 0", "self.z[i] < 0"),
         ("by the output", "= up[i] if", "= up[i] * self.z[i] if"),
     ],
     GenerousRectifier: [("slope alone", "dy * (self.x >= 0)", "self.x >= 0")],
@@ -281,14 +281,14 @@ SLIPS = {
         ("slope alone", "up * ", ""),
         ("unchanged", "return up", "return up  #"),
         ("sign of dy", "self.x >=", "up >="),
-        ("wrong way round", ">=", "<="),
+        ("condition reversed", ">=", "<="),
         ("plain ReLU", "self.negative_slope", "0"),
         ("fixed slope", "self.negative_slope", "0.01"),
     ],
     Logistic: [
         ("slope alone", "up * a", "a"),
         ("unchanged", " * a * (1 - a)", ""),
-        ("falls", "exp(-z)", "exp(z)"),
+        ("decreases", "exp(-z)", "exp(z)"),
         ("infinity by infinity", "1 / (1 + np.exp(-z))", "np.exp(z) / (np.exp(z) + 1)"),
         ("from the input", "a = self.a", "a = self.z"),
         ("sigmoid again", "a = self.a", "a = 1 / (1 + np.exp(-self.a))"),
@@ -303,12 +303,12 @@ SLIPS = {
     Times: [
         ("slope alone", "up * ", "np.ones_like(up) * "),
         ("unchanged", " * self.factor", ""),
-        ("not an inverse", "up *", "up /"),
+        ("so multiply", "up *", "up /"),
     ],
     RowSoftmax: [
         ("overflows", " - z.max(axis=1, keepdims=True)", ""),
         ("maximum of the whole batch", "z.max(axis=1, keepdims=True)", "z.max()"),
-        ("down the batch", *WRONG_AXIS),
+        ("over the examples of", *WRONG_AXIS),
         ("each row should sum", "axis=1", "axis=None", "axis=1", "axis=None"),
         ("diagonal", "np.outer(p, p)", "np.diag(p * p)"),
         ("denominator", " - np.outer(p, p)", ""),
@@ -317,8 +317,8 @@ SLIPS = {
     Drop: [
         ("does not scale up", "z * self.keep / (1 - self.p)", "z * self.keep"),
         ("does not scale up", " / (1 - self.p)", "", "return z\n", "return z * (1 - self.p)\n"),
-        ("share to drop", "> self.p", "< self.p"),
-        ("share to drop", "> self.p", "< self.p", "(1 - self.p)", "self.p"),
+        ("fraction to drop", "> self.p", "< self.p"),
+        ("fraction to drop", "> self.p", "< self.p", "(1 - self.p)", "self.p"),
         ("divides by p", "(1 - self.p)", "self.p"),
         ("drops in inference", "if not self.training", "if False"),
         ("does not scale it", "up * self.keep / (1 - self.p)", "up * self.keep"),
@@ -328,13 +328,13 @@ SLIPS = {
     MaskDrop: [("does not mask", "self.mask * ", "")],
     Sum: [
         ("averages", "a + b", "(a + b) / 2"),
-        ("shares the gradient", "up, up", "up / 2, up / 2"),
+        ("divides the gradient", "up, up", "up / 2, up / 2"),
         ("one branch", "up, up", "up, np.zeros_like(up)"),
     ],
     Join: [
         ("equal parts", "return grads", "return np.split(up, len(self.widths), axis=1)"),
         ("every slice at 0", "start += width", ""),
-        ("running total", "return grads", "return np.split(up, self.widths[:-1], axis=1)"),
+        ("cumulative sum", "return grads", "return np.split(up, self.widths[:-1], axis=1)"),
         ("in reverse", "return grads", "return grads[::-1]"),
     ],
     Flat: [

@@ -127,23 +127,23 @@ SLIPS = {
         ("as matrices", "u * v", "u @ v"),
         ("only the tile's columns", ".dot(bt.T)", ""),
         ("on both sides", "bt.T", "bt"),
-        ("wrong way round", "bt.dot(tile).dot(bt.T)", "bt.T @ tile @ bt"),
+        ("swapped B", "bt.dot(tile).dot(bt.T)", "bt.T @ tile @ bt"),
     ],
     winograd_products: [
-        ("stick out", "math.ceil", "int"),
+        ("partly inside", "math.ceil", "int"),
         ("for each output", "(m + 2)", "m"),
         ("one row of tiles", "across * across", "across"),
-        ("only one of the two", " * c * k", " * k"),
+        ("only one of channels", " * c * k", " * k"),
     ],
     fft_conv: [
-        ("turned by 180°", "np.conj(b)", "b"),
+        ("rotated by 180°", "np.conj(b)", "b"),
         ("image's spectrum", "a * np.conj(b)", "np.conj(a) * b"),
-        ("cut them off", "[: h - r + 1, : w - s + 1]", ""),
+        ("Remove them", "[: h - r + 1, : w - s + 1]", ""),
         ("wrong corner", "[: h - r + 1, : w - s + 1]", "[r - 1 :, s - 1 :]"),
         ("even width", ", s=(h, w)", ""),
     ],
     pick_winner: [
-        ("wrong answer win", " or not error <= tolerance", ""),
+        ("result is wrong", " or not error <= tolerance", ""),
         ("NaN", "not error <= tolerance", "error > tolerance"),
         ("ignore the workspace", "memory > limit or ", ""),
         ("equals the limit", "memory > limit", "memory >= limit"),
@@ -164,9 +164,9 @@ SLIPS = {
     ],
     next_scale: [
         ("raise the scale", "scale * 2", "scale / 2", "* 0.5", "* 2"),
-        ("scale late", "good >= interval", "good > interval"),
-        ("survives an overflow", "0.5, 0", "0.5, good"),
-        ("goes on after", "2, 0", "2, good"),
+        ("one step late", "good >= interval", "good > interval"),
+        ("continues after an overflow", "0.5, 0", "0.5, good"),
+        ("continues after the scale", "2, 0", "2, good"),
     ],
     master_step: [
         ("leave the loss scale", " / scale", ""),
@@ -174,7 +174,7 @@ SLIPS = {
         ("round the weights", "w - true * lr", "np.float16(w - true * lr)"),
         ("has overflowed", "np.isinf(g).any() or np.isnan(g).any()", "False"),
         ("only the elements", "return w.copy()", "g = np.nan_to_num(g, posinf=0, neginf=0)"),
-        ("can leave either", " or np.isnan(g).any()", ""),
+        ("can give either", " or np.isnan(g).any()", ""),
     ],
 }
 

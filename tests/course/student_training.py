@@ -59,14 +59,14 @@ SLIPS = {
     update_ratio: [
         ("own ratio", "size(new - old) / size(old)", "np.abs(new / old - 1).mean()"),
         ("new weights", "/ size(old)", "/ size(new)"),
-        ("squared lengths", "np.sqrt", "float"),
-        ("change of the length", "size(new - old)", "(size(new) - size(old))"),
+        ("squared norms", "np.sqrt", "float"),
+        ("one norm from the other", "size(new - old)", "(size(new) - size(old))"),
     ],
     dead_share: [
         ("all zeros", "bool((unit == 0).all())", "(unit == 0).mean()"),
         ("any example", ".all()", ".any()"),
         ("each position", "    units =", "    out = out.reshape(len(out), -1)\n    units ="),
-        ("living", "bool(", "not bool("),
+        ("not dead", "bool(", "not bool("),
         ("number of dead", " / len(units)", ""),
     ],
     slope_along: [
@@ -86,7 +86,7 @@ SLIPS = {
         ("upside down", "[:, :, ::-1]", "[:, ::-1]"),
         ("cut first", "(img, (", "(img[..., ::-1] if mirror else img, (", "[:, :, ::-1]", ""),
         ("zeros", "reflect", "constant"),
-        ("comes in at the other", "reflect", "wrap"),
+        ("opposite side", "reflect", "wrap"),
         ("repeats the pixel", "reflect", "symmetric"),
     ],
     triangle: [

@@ -226,7 +226,7 @@ SCATTERING = [
     ("leaves a remainder", CROP, f"{COVERED}[:, :, p : p + h, p : p + w]"),
     ("leaves a remainder", CROP, f"{COVERED}[:, :, p : -p or None, p : -p or None]"),
 ]
-EARLY = ("first turn of a loop", "        return dbig", "            return dbig")
+EARLY = ("first iteration of a loop", "        return dbig", "            return dbig")
 SLIDING = ("forward ignores the stride", "i * sh, j * sw\n", "i, j\n")
 PARAMETERS = [
     ("weight gradient is an average", "grad = dw", "grad = dw / len(grad)"),
@@ -236,8 +236,8 @@ PARAMETERS = [
         "grad = db",
         "grad = grad[-1].T.reshape(-1, len(db)).sum(0)",
     ),
-    ("never sets self.weight.grad", "self.weight.grad = dw", "self.dw = dw"),
-    ("never sets self.bias.grad", "self.bias.grad = db", "self.db = db"),
+    ("leaves self.weight.grad", "self.weight.grad = dw", "self.dw = dw"),
+    ("leaves self.bias.grad", "self.bias.grad = db", "self.db = db"),
     ("no zero_grad", "grad = dw", "grad += dw"),
     ("no zero_grad", "grad = db", "grad += db"),
 ]
@@ -256,7 +256,7 @@ SLIPS = {
         ),
         ("last input channel", "+= np.sum", "= np.sum"),
         ("wrong places", "return out", "return out.transpose(0, 2, 3, 1).reshape(out.shape)"),
-        ("wrong way round", "filters[f] *", "filters[f, :, ::-1, ::-1] *"),
+        ("kernel flipped", "filters[f] *", "filters[f, :, ::-1, ::-1] *"),
         ("windows overlap", STAMP, "] = filters[f] * grad[n, f, i, j]"),
         ("windows overlap", STAMP, "] = np.tensordot(grad[n, :, i, j], filters, 1)"),
         ("last filter", "r, s = ", "dbig[n] *= i + j > 0; r, s = "),
@@ -268,23 +268,23 @@ SLIPS = {
         ("weight gradient keeps only the last example", "u, v = ", "dw[f] *= i + j > 0; u, v = "),
         ("last window", "dw[f] +=", "dw[f] ="),
         ("bias gradient is an average", "grad = db", "grad = grad.mean(axis=(0, 2, 3))"),
-        ("first turn of a loop", "        return out", "            return out"),
-        ("first turn of a loop", "np.ndindex(grad.shape)", "np.ndindex(1, *grad.shape[1:])"),
+        ("first iteration of a loop", "        return out", "            return out"),
+        ("first iteration of a loop", "np.ndindex(grad.shape)", "np.ndindex(1, *grad.shape[1:])"),
         *SCATTERING,
         *PARAMETERS,
     ],
     TapConv: [("windows overlap", "dxp[at] +=", "dxp[at] =")],
     SlidingConv: [
-        ("wrong way round", "data[:, :, ::-1, ::-1]", "data"),
+        ("kernel flipped", "data[:, :, ::-1, ::-1]", "data"),
         ("[p:-p]", " if p else dx", ""),
     ],
     StampDeconv: [
-        ("wrong way round", "j] * self.weight.data[c]", "j] * self.weight.data[c, :, ::-1, ::-1]"),
-        ("stamps overlap", "] += small", "] = small"),
+        ("kernel flipped", "j] * self.weight.data[c]", "j] * self.weight.data[c, :, ::-1, ::-1]"),
+        ("output overlap", "] += small", "] = small"),
         ("input and output channels", "j] * self.weight.data[c]", "j] * self.weight.data[:, c]"),
         ("leaves out the bias", "canvas += self.bias.data[:, None, None]", ""),
         (
-            "with every stamp",
+            "for every window",
             "canvas += self.bias.data[:, None, None]",
             "    canvas[n, :, r : r + kh, s : s + kw] += self.bias.data[:, None, None] * (c == 0)",
         ),
@@ -301,11 +301,11 @@ SLIPS = {
             "patch * self.weight.data[c]",
             "patch * self.weight.data[c, :, ::-1, ::-1]",
         ),
-        ("first turn of a loop", "dw[c] += patch", "return dsmall; dw[c] += patch"),
+        ("first iteration of a loop", "dw[c] += patch", "return dsmall; dw[c] += patch"),
         ("picks windows of dy", "u, v = i * sh, j * sw", "u, v = i, j"),
         *PARAMETERS,
     ],
-    TapDeconv: [("stamps overlap", "+= stamp", "= stamp")],
+    TapDeconv: [("output overlap", "+= stamp", "= stamp")],
     LoopMaxPool: [
         ("pads with zeros", ", constant_values=-np.inf", ""),
         ("starts from 0", "= -np.inf, i", "= 0, i"),
@@ -346,7 +346,7 @@ SLIPS = {
     im2col: [
         ("windows are rows", "axis=2", "axis=1"),
         ("wrong places", "axis=2)", "axis=1).reshape(len(images), -1, len(places))"),
-        ("channels fastest", "patch.reshape", "patch.transpose(0, 2, 3, 1).reshape"),
+        ("channel changes fastest", "patch.reshape", "patch.transpose(0, 2, 3, 1).reshape"),
         ("down its columns", "patch.reshape", "patch.transpose(0, 1, 3, 2).reshape"),
         ("down the image", "for i in downs for j in acrosses", "for j in acrosses for i in downs"),
         ("ignore the stride", ", step) for", ") for"),
@@ -355,7 +355,7 @@ SLIPS = {
     ],
     col2im: [
         ("You overwrite", "out[at] +=", "out[at] ="),
-        ("first turn of a loop", "    return out", "        return out"),
+        ("first iteration of a loop", "    return out", "        return out"),
         ("You average", "return out", "return (out / hits.clip(1))"),
         ("ignore the stride", "at = ", "step = 1; at = "),
         ("still has the padding", "out[:, :, pad : pad + h, pad : pad + w]", "out"),

@@ -10,8 +10,8 @@ from dnnkit.backend import Array
 from dnnkit.course.checker.catalogue import Exercise
 
 EARLY_RETURN = (
-    "Your result has only what the first turn of a loop computes. "
-    "Check that `return` is not indented inside the loop."
+    "Your result has only what the first iteration of a loop computes. Check that "
+    "`return` is not indented inside the loop."
 )
 
 

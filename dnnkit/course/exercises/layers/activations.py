@@ -12,15 +12,18 @@ from dnnkit.backend import Array
 from dnnkit.course.checker.catalogue import exercise
 from dnnkit.course.checker.probes import Probe, numbers
 
-NO_CHAIN_RULE = "Your backward returns the slope alone; the chain rule multiplies it by dy."
+NO_CHAIN_RULE = "Your backward returns the slope alone. By the chain rule, multiply it by dy."
 NO_SHIFT = (
-    "Your softmax overflows on large logits. Subtract each row's maximum first: "
-    "it changes nothing else."
+    "Your softmax overflows on large logits. Subtract each row's maximum first. That does "
+    "not change the result."
 )
 GLOBAL_SHIFT = (
-    "You subtract the maximum of the whole batch, so a low row underflows; each row needs its own."
+    "You subtract the maximum of the whole batch, so a row of small values underflows. "
+    "Subtract each row's own maximum."
 )
-WRONG_AXIS = "Your softmax runs down the batch; it should run across each example's classes."
+WRONG_AXIS = (
+    "Your softmax is over the examples of the batch. It should be over each example's classes."
+)
 
 
 def probes(rng: np.random.Generator, **settings: float) -> Iterator[Probe]:
@@ -73,19 +76,21 @@ for each in (relu, leaky):
         return np.where(dy > 0, dy, dy * getattr(layer, "negative_slope", 0))
 
     @each.mistake(
-        "Your backward is the wrong way round: the slope is 1 where the input was positive.",
+        "Your backward has the condition reversed. The slope is 1 where the input was positive.",
         of="dx",
     )
     def _(layer: Any, x: Array, dy: Array) -> Array:
         return np.where(x < 0, dy, dy * getattr(layer, "negative_slope", 0))
 
 
-@relu.mistake("Your backward multiplies dy by the output; the slope is only ever 0 or 1.", of="dx")
+@relu.mistake("Your backward multiplies dy by the output. The slope is always 0 or 1.", of="dx")
 def _(y: Array, dy: Array) -> Array:
     return dy * y
 
 
-@leaky.mistake("Your backward is a plain ReLU's: negative inputs have a slope too.", of="dx")
+@leaky.mistake(
+    "Your backward is that of a plain ReLU. Here negative inputs have a slope too.", of="dx"
+)
 def _(x: Array, dy: Array) -> Array:
     return dy * (x > 0)
 
@@ -95,7 +100,9 @@ def _(x: Array, dy: Array) -> Array:
     return np.where(x > 0, dy, dy / 100)
 
 
-@sigmoid.mistake("Your sigmoid falls instead of rising: the sign of the exponent is wrong.")
+@sigmoid.mistake(
+    "Your sigmoid decreases, but it should increase. The sign of the exponent is wrong."
+)
 def _(y: Array) -> Array:
     return 1 - y
 
@@ -105,26 +112,24 @@ def _(x: Array) -> Array:
     return np.exp(x) / (1 + np.exp(x))
 
 
-@sigmoid.mistake(
-    "Your slope is computed from the input; that formula is in terms of the output.", of="dx"
-)
+@sigmoid.mistake("Your slope is computed from the input. That formula needs the output.", of="dx")
 def _(x: Array, dy: Array) -> Array:
     return dy * x * (1 - x)
 
 
-@sigmoid.mistake("Your backward applies the sigmoid again to what is already its output.", of="dx")
+@sigmoid.mistake(
+    "Your backward applies the sigmoid again, to a value that is already its output.", of="dx"
+)
 def _(y: Array, dy: Array) -> Array:
     return dy * logistic(y) * (1 - logistic(y))
 
 
-@tanh.mistake(
-    "Your slope is computed from the input; that formula is in terms of the output.", of="dx"
-)
+@tanh.mistake("Your slope is computed from the input. That formula needs the output.", of="dx")
 def _(x: Array, dy: Array) -> Array:
     return dy * (1 - x**2)
 
 
-@tanh.mistake("Your backward applies tanh again to what is already its output.", of="dx")
+@tanh.mistake("Your backward applies tanh again, to a value that is already its output.", of="dx")
 def _(y: Array, dy: Array) -> Array:
     return dy * (1 - np.tanh(y) ** 2)
 
@@ -134,7 +139,10 @@ def _(y: Array, dy: Array) -> Array:
     return dy * y * (1 - y)
 
 
-@scale.mistake("Your backward divides by the factor. It is a derivative, not an inverse.", of="dx")
+@scale.mistake(
+    "Your backward divides by the factor. The derivative of factor * x is the factor, so multiply.",
+    of="dx",
+)
 def _(layer: nn.Scale, dy: Array) -> Array:
     return dy / layer.factor
 
@@ -143,7 +151,7 @@ def _(layer: nn.Scale, dy: Array) -> Array:
 
 
 def logits(rng: np.random.Generator) -> Iterator[tuple[Array, bool]]:
-    """Batches of logits, and whether each is so far from zero that eˣ is out of range."""
+    """Yield batches of logits, each with whether eˣ overflows or underflows for it."""
     for shape in ((1, 3), (2, 2), (2, 3), (3, 3), (5, 4)):
         yield numbers(rng, *shape), False
     for offsets in ([1000], [-1000, -1000], [1000, -1000], [0, 1000, -1000]):
@@ -190,7 +198,7 @@ def _(y: Array, dy: Array) -> Array:
     return y * (dy - (dy * y).sum())
 
 
-# ---- Dropout. Any plausible mask is right, so answers are built on the student's own.
+# ---- Dropout. Many masks are right, so the expected output uses the student's mask.
 
 
 def dropout_probes(rng: np.random.Generator) -> Iterator[Probe]:
@@ -209,14 +217,14 @@ def dropout_probes(rng: np.random.Generator) -> Iterator[Probe]:
 
 
 def _plausible(happened: Array, chance: float) -> bool:
-    """Within six standard deviations of independent draws; and if many, not one row repeated."""
+    """Return whether these could be independent draws: within six standard deviations."""
     repeats = happened.size > 1000 and any((a == a[0]).all() for a in (happened, happened.T))
     spread = math.sqrt(chance * (1 - chance) / happened.size)
     return not repeats and abs(happened.mean() - chance) <= 6 * spread + 3 / happened.size
 
 
 def _mask(yours: Array, chance: float, usable: bool = True) -> Array:
-    """The student's mask if it could have been drawn with this chance; otherwise one that was."""
+    """Return the student's mask if it fits this probability, and otherwise a new mask."""
     if usable and _plausible(yours != 0, chance):
         return yours != 0
     return np.random.default_rng(0).random(yours.shape) < chance
@@ -239,25 +247,27 @@ def _(x: Array, y: Array, dy: Array) -> Array:
 
 for classic in (False, True):  # the original dropout scales down in inference instead
 
-    @dropout.mistake("Your forward does not scale up what it keeps in training, so the mean falls.")
+    @dropout.mistake(
+        "Your forward does not scale up what it keeps in training, so the mean is too small."
+    )
     def _(layer: nn.Dropout, x: Array, y: Array, classic: bool = classic) -> Array:
         return y * (1 - layer.p) if layer.training or classic else x
 
 
 for consistent in (False, True):
 
-    @dropout.mistake("Your forward keeps a share p of the inputs; p is the share to drop.")
+    @dropout.mistake("Your forward keeps a fraction p of the inputs. p is the fraction to drop.")
     def _(layer: nn.Dropout, x: Array, yours: Array, consistent: bool = consistent) -> Array:
         divisor = layer.p if consistent else 1 - layer.p
         return x * _mask(yours, layer.p) / divisor if layer.training else x
 
 
-@dropout.mistake("Your forward divides by p; it should divide by the share that is kept.")
+@dropout.mistake("Your forward divides by p; it should divide by the fraction that is kept, 1 − p.")
 def _(layer: nn.Dropout, x: Array, y: Array) -> Array:
     return y * (1 - layer.p) / layer.p if layer.training else x
 
 
-@dropout.mistake("Your forward drops in inference too; look at self.training.")
+@dropout.mistake("Your forward drops in inference too. Test self.training.")
 def _(layer: nn.Dropout, x: Array, yours: Array) -> Array:
     return x * _mask(yours, 1 - layer.p) / (1 - layer.p)
 

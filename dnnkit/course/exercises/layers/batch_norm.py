@@ -1,4 +1,4 @@
-"""Batch normalisation. With dy = 1 even zeros would pass, so dy and γ are always random."""
+"""Batch normalisation. dy is random, because with dy = 1 the input's gradient is zero."""
 
 from collections.abc import Iterator
 from functools import partial
@@ -43,7 +43,7 @@ def probes(rng: np.random.Generator, ndim: int = 2) -> Iterator[Probe]:
 
 
 class Terms:
-    """The right ingredients, shaped to broadcast against x, for a mistake to combine wrongly."""
+    """The right intermediate values, in shapes that broadcast against x."""
 
     def __init__(self, layer: Any, x: Array) -> None:
         self.axes, self.count = (0, *range(2, x.ndim)), x[:, 0].size
@@ -93,7 +93,9 @@ def _(layer: BatchNorm, x: Array, y: Array) -> Array:
     return t.output(t.centred / np.sqrt(variance + t.eps)) if layer.training else y
 
 
-@batch_norm.mistake("Your forward adds eps after the square root; it belongs under it.")
+@batch_norm.mistake(
+    "Your forward adds eps after the square root; add it to the variance, before the root."
+)
 def _(layer: BatchNorm, x: Array) -> Array:
     t = Terms(layer, x)
     return t.output(t.centred / (np.sqrt(t.variance) + t.eps))
@@ -117,19 +119,22 @@ def _(layer: BatchNorm, x: Array) -> Array:
 
 
 @batch_norm.mistake(
-    "Your statistics are over the batch alone; a channel's are over its positions too."
+    "Your statistics are over the batch alone. Each channel's statistics are also over "
+    "all its positions."
 )
 def _(layer: BatchNorm, x: Array, y: Array) -> Array:
     return Terms(layer, x).over(x, 0) if layer.training else y
 
 
-@batch_norm.mistake("Your statistics mix the channels; each channel has its own.")
+@batch_norm.mistake(
+    "Your statistics mix the channels; each channel needs its own mean and variance."
+)
 def _(layer: BatchNorm, x: Array, y: Array) -> Array:
     return Terms(layer, x).over(x, None) if layer.training else y
 
 
 @batch_norm.mistake(
-    "Your forward uses the batch's statistics in inference; there it needs the running ones."
+    "Your forward uses the batch's statistics in inference; use the running statistics there."
 )
 def _(layer: BatchNorm, x: Array) -> Array:
     t = Terms(layer, x)
@@ -148,8 +153,10 @@ def _batch(x: Array, statistic: Any, **options: int) -> Array:
     return statistic(x, axis=(0, *range(2, x.ndim)), **options)
 
 
-STALE = "Your forward does not update the running statistics, so inference would use stale ones."
-SWAPPED = "Your running average is the wrong way round: momentum is the share of the new batch."
+STALE = "Your forward does not update the running statistics, so inference would use old values."
+SWAPPED = (
+    "Your running average has its two weights swapped. momentum is the weight of the new batch."
+)
 batch_norm.mistake(STALE, of="new_running_mean", credit=0)(lambda running_mean: running_mean)
 batch_norm.mistake(STALE, of="new_running_var", credit=0)(lambda running_var: running_var)
 
@@ -167,8 +174,8 @@ for ddof in (0, 1):
 
 
 @batch_norm.mistake(
-    "Your running variance follows the biased variance. It estimates the whole population's, "
-    "so here the divisor is n − 1.",
+    "Your running variance uses the biased variance. It estimates the variance of all the "
+    "data, so here divide by n − 1.",
     of="new_running_var",
 )
 def _(layer: BatchNorm, x: Array, running_var: Array) -> Array:
@@ -187,7 +194,7 @@ def _(layer: Any, x: Array, running_mean: Array) -> Array:
 
 
 @batch_norm.mistake(
-    "Your backward treats the mean and the variance as constants, but every input moves them both.",
+    "Your backward treats the mean and the variance as constants, but both depend on every input.",
     of="dx",
 )
 def _(layer: BatchNorm, x: Array, dy: Array) -> Array:

@@ -1,7 +1,7 @@
 """Convolution and its transpose.
 
-The wrong implementations are made of three right ones: `correlate` from the large side to the
-small, `stamps` from the small side to the large, and `overlay` of one side on the other.
+The wrong implementations are made from three right ones: `correlate`, `contributions` and
+`weight_gradient`. "Large" is a convolution's input, and "small" is its output.
 """
 
 from collections.abc import Iterator
@@ -64,12 +64,12 @@ def correlate(window: Window, large: Array, w: Array, size: Shape) -> Array:
     return np.einsum("nct...,kct->nk...", gather(window, large, size), _flat(w))
 
 
-def stamps(small: Array, w: Array) -> Array:
+def contributions(small: Array, w: Array) -> Array:
     """What each position adds to its window: (N, C, taps, *size)."""
     return np.einsum("nk...,kct->nct...", small, _flat(w))
 
 
-def overlay(window: Window, large: Array, small: Array) -> Array:
+def weight_gradient(window: Window, large: Array, small: Array) -> Array:
     windows = gather(window, large, small.shape[2:]).reshape(*large.shape[:2], -1, small[0, 0].size)
     products = np.einsum("nctp,nkp->kct", windows, _flat(small))
     return products.reshape(*products.shape[:2], *window.kernel)
@@ -108,7 +108,7 @@ def _(layer: Conv, x: Array, y: Array, weight: Array) -> Array:
     return correlate(layer.window, x, weight.swapaxes(-1, -2), y.shape[2:]) + bias_of(layer)
 
 
-@conv.mistake("Your forward ignores the stride: windows lie a stride apart, not one step.")
+@conv.mistake("Your forward ignores the stride. Window i starts at i * stride, not at i.")
 def _(layer: Conv, x: Array, y: Array, weight: Array) -> Array:
     return correlate(without_stride(layer.window), x, weight, y.shape[2:]) + bias_of(layer)
 
@@ -140,12 +140,12 @@ def _(y: Array) -> Array:
 
 
 @conv.mistake(
-    "Your backward has the kernel the wrong way round. Sliding it over dy needs it flipped in both "
-    "axes; adding it into windows of dx needs it as it is.",
+    "Your backward has the kernel flipped. Flip it in both axes if you slide it over dy. "
+    "Do not flip it if you add it into windows of dx.",
     of="dx",
 )
 def _(layer: Conv, x: Array, dy: Array, weight: Array) -> Array:
-    return spread(layer.window, stamps(dy, flipped(weight)), x.shape)
+    return spread(layer.window, contributions(dy, flipped(weight)), x.shape)
 
 
 for order in ORDERS:
@@ -157,12 +157,12 @@ for order in ORDERS:
         def _(
             layer: Conv, x: Array, dy: Array, weight: Array, order: str = order, k: slice = filters
         ) -> Array:
-            return spread(layer.window, stamps(dy[:, k], weight[k]), x.shape, order)
+            return spread(layer.window, contributions(dy[:, k], weight[k]), x.shape, order)
 
 
-@conv.mistake("Your dx keeps only the last filter's gradient; all filters add to it.", of="dx")
+@conv.mistake("Your dx keeps only the last filter's gradient. Sum over all filters.", of="dx")
 def _(layer: Conv, x: Array, dy: Array, weight: Array) -> Array:
-    return spread(layer.window, stamps(dy[:, -1:], weight[-1:]), x.shape)
+    return spread(layer.window, contributions(dy[:, -1:], weight[-1:]), x.shape)
 
 
 @conv.mistake(
@@ -172,7 +172,7 @@ def _(layer: Conv, x: Array, dy: Array, weight: Array) -> Array:
 def _(layer: Conv, x: Array, dy: Array, weight: Array) -> Array:
     if layer.in_channels != layer.out_channels:
         return None
-    return spread(layer.window, stamps(dy, weight.swapaxes(0, 1)), x.shape)
+    return spread(layer.window, contributions(dy, weight.swapaxes(0, 1)), x.shape)
 
 
 for kernel_too, dy_too in ((True, False), (False, True), (True, True)):
@@ -190,11 +190,11 @@ for kernel_too, dy_too in ((True, False), (False, True), (True, True)):
         weight, dy = (
             a.swapaxes(-1, -2) if s else a for a, s in zip((weight, dy), swap, strict=True)
         )
-        return spread(layer.window, stamps(dy, weight), x.shape)
+        return spread(layer.window, contributions(dy, weight), x.shape)
 
 
 add_scatter_mistakes(
-    conv, "dx", "input gradient", lambda x, dy, weight: (stamps(dy, weight), x.shape, 0)
+    conv, "dx", "input gradient", lambda x, dy, weight: (contributions(dy, weight), x.shape, 0)
 )
 
 add_early_return(conv, "y", lambda y, first: first(y))
@@ -214,24 +214,26 @@ def _(dweight: Array) -> Array:
 
 @conv.mistake("Your weight gradient ignores the stride when it picks windows of x.", of="dweight")
 def _(layer: Conv, x: Array, dy: Array) -> Array:
-    return overlay(without_stride(layer.window), x, dy)
+    return weight_gradient(without_stride(layer.window), x, dy)
 
 
-@conv.mistake("Your weight gradient keeps only the last example; all of them add.", of="dweight")
+@conv.mistake(
+    "Your weight gradient keeps only the last example. Sum over all examples.", of="dweight"
+)
 def _(layer: Conv, x: Array, dy: Array) -> Array:
-    return overlay(layer.window, x[-1:], dy[-1:])
+    return weight_gradient(layer.window, x[-1:], dy[-1:])
 
 
 for examples in (slice(None), slice(-1, None)):
 
     @conv.mistake(
         "Your weight gradient keeps only the last window. A weight is used at every position, "
-        "so all of them add.",
+        "so sum over all windows.",
         of="dweight",
     )
     def _(layer: Conv, x: Array, dy: Array, n: slice = examples) -> Array:
         _flat(dy)[..., :-1] = 0
-        return overlay(layer.window, x[n], dy[n])
+        return weight_gradient(layer.window, x[n], dy[n])
 
 
 # ---- The transposed convolution
@@ -247,23 +249,25 @@ transposed.extend_to(nn.ConvTranspose3d, partial(probes, ndim=3, transposed=True
 
 
 @transposed.mistake(
-    "Your forward has the kernel the wrong way round. Sliding it over a spread-out input needs it "
-    "flipped; stamping it on the output needs it as it is."
+    "Your forward has the kernel flipped. Flip it if you slide it over an input with "
+    "zeros inserted. Do not flip it if you add it into windows of the output."
 )
 def _(layer: Conv, x: Array, y: Array, weight: Array) -> Array:
-    return spread(layer.window, stamps(x, flipped(weight)), y.shape) + bias_of(layer)
+    return spread(layer.window, contributions(x, flipped(weight)), y.shape) + bias_of(layer)
 
 
 for order in ORDERS:
     for channels in (slice(None), slice(-1, None)):
 
         @transposed.mistake(
-            "Your forward overwrites where the kernel's stamps overlap; they must add."
+            "Your forward overwrites where windows of the output overlap. Add to them."
         )
         def _(
             layer: Conv, x: Array, y: Array, weight: Array, order: str = order, c: slice = channels
         ) -> Array:
-            return spread(layer.window, stamps(x[:, c], weight[c]), y.shape, order) + bias_of(layer)
+            return spread(
+                layer.window, contributions(x[:, c], weight[c]), y.shape, order
+            ) + bias_of(layer)
 
 
 @transposed.mistake(
@@ -273,7 +277,7 @@ for order in ORDERS:
 def _(layer: Conv, x: Array, y: Array, weight: Array) -> Array:
     if layer.in_channels != layer.out_channels:
         return None
-    return spread(layer.window, stamps(x, weight.swapaxes(0, 1)), y.shape) + bias_of(layer)
+    return spread(layer.window, contributions(x, weight.swapaxes(0, 1)), y.shape) + bias_of(layer)
 
 
 @transposed.mistake("Your forward leaves out the bias.")
@@ -281,9 +285,9 @@ def _(layer: Conv, y: Array) -> Array:
     return y - bias_of(layer)
 
 
-@transposed.mistake("Your forward adds the bias with every stamp; each output gets it once.")
+@transposed.mistake("Your forward adds the bias for every window. Each output gets it only once.")
 def _(layer: Conv, x: Array, y: Array, weight: Array) -> Array:
-    counts = spread(layer.window, np.ones_like(stamps(x, weight)), y.shape)
+    counts = spread(layer.window, np.ones_like(contributions(x, weight)), y.shape)
     return y + bias_of(layer) * (counts - 1)
 
 
@@ -291,12 +295,13 @@ add_scatter_mistakes(
     transposed,
     "y",
     "output",
-    lambda layer, x, y, weight: (stamps(x, weight), y.shape, bias_of(layer)),
+    lambda layer, x, y, weight: (contributions(x, weight), y.shape, bias_of(layer)),
 )
 
 
 @transposed.mistake(
-    "Your backward flips the kernel. The transpose of a transposed convolution is a plain one.",
+    "Your backward flips the kernel. This backward is an ordinary convolution, which does "
+    "not flip it.",
     of="dx",
 )
 def _(layer: Conv, x: Array, dy: Array, weight: Array) -> Array:

@@ -57,7 +57,7 @@ def _(y: Array, bias: Array) -> Array:
 for each in (linear, half):
 
     @each.mistake(
-        "Your input gradient transposes W as forward does; going back, it is not transposed.",
+        "Your input gradient transposes W as forward does; in backward, W is not transposed.",
         of="dx",
     )
     def _(dy: Array, weight: Array) -> Array:
@@ -71,7 +71,7 @@ for each in (linear, half):
         return dweight.T
 
     @each.mistake(
-        "Your weight gradient keeps only the last example; all of them add.", of="dweight"
+        "Your weight gradient keeps only the last example. Sum over all examples.", of="dweight"
     )
     def _(x: Array, dy: Array) -> Array:
         return np.outer(dy[-1], x[-1])

@@ -67,7 +67,7 @@ bce_logits = exercise("BCEWithLogitsLoss", partial(paired, kind="logits"))(nn.BC
 
 for each in (cross_entropy, mse, bce, bce_logits):
     each.mistake(
-        "Your gradient has the wrong sign, so training would climb the loss.", of="doutput"
+        "Your gradient has the wrong sign, so training would increase the loss.", of="doutput"
     )(lambda doutput: -doutput)
 for each in (cross_entropy, bce, bce_logits):
     each.mistake("Your loss has the wrong sign: it is minus the log of a probability.")(
@@ -96,7 +96,7 @@ def _(layer: nn.CrossEntropyLoss, target: Array) -> Array:
 
 
 def _add_overflows(sentence: str, shift: Any) -> None:
-    """Through the probabilities, an overflow ends as NaN; through log Σ eˣ, as infinity."""
+    """Add an overflow. It gives NaN through the probabilities, and infinity through log Σ eˣ."""
 
     @cross_entropy.mistake(sentence)
     def _(output: Array, target: Array) -> Array:
@@ -139,7 +139,7 @@ def _(output: Array, target: Array, doutput: Array) -> Array:
 
 
 @cross_entropy.mistake(
-    "Your gradient is the probabilities alone; the labels play no part in it.", of="doutput"
+    "Your gradient is the probabilities alone; it must also depend on the labels.", of="doutput"
 )
 def _(layer: nn.CrossEntropyLoss) -> Array:
     return layer.probabilities / len(layer.probabilities)
@@ -201,8 +201,8 @@ def _(output: Array, target: Array) -> Array:
 
 
 @bce_logits.mistake(
-    "Your loss takes the log of a sigmoid that has rounded to 0 or 1; "
-    "rearrange it so that it need not."
+    "Your loss takes the log of a sigmoid that has rounded to 0 or 1; rewrite the formula "
+    "with np.logaddexp or np.log1p."
 )
 def _(output: Array, target: Array) -> Array:
     return -(target * np.log(logistic(output)) + (1 - target) * np.log(1 - logistic(output))).mean()

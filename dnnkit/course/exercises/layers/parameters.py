@@ -1,9 +1,9 @@
-"""The mistakes open to every layer that has a weight and a bias."""
+"""Mistakes that are possible in every layer that has a weight and a bias."""
 
 from dnnkit.backend import Array
 from dnnkit.course.checker.catalogue import Exercise
 
-SUM = "The loss has already taken the mean; here the gradients only add."
+SUM = "The loss has already divided by the batch size."
 
 
 def add_gradient_mistakes(exercise: Exercise, *, positions: bool = True) -> None:
@@ -17,19 +17,21 @@ def add_gradient_mistakes(exercise: Exercise, *, positions: bool = True) -> None
         )
         exercise.mistake(averaged_bias, of="dbias")(lambda dbias, dy, n=count: dbias / n(dy))
 
-    @exercise.mistake("Your bias gradient keeps only the last example; all add.", of="dbias")
+    @exercise.mistake(
+        "Your bias gradient keeps only the last example. Sum over all examples.", of="dbias"
+    )
     def _(dy: Array) -> Array:
         return dy[-1].reshape(dy.shape[1], -1).sum(axis=1)
 
-    never_set = "Your backward never sets self.{}.grad, so that parameter would not learn."
+    never_set = "Your backward leaves self.{}.grad at zero, so that parameter would not learn."
     exercise.mistake(never_set.format("weight"), of="dweight", credit=0)(
         lambda dweight: 0 * dweight
     )
     exercise.mistake(never_set.format("bias"), of="dbias", credit=0)(lambda dbias: 0 * dbias)
 
-    piles_up = (
-        "Your backward adds to the gradient left by the step before. There is no zero_grad here: "
-        "backward must set each gradient afresh."
+    accumulates = (
+        "Your backward adds to the gradient of the previous step. There is no zero_grad here, "
+        "so backward must replace each gradient."
     )
-    exercise.mistake(piles_up, of="dweight_again")(lambda dweight: 2 * dweight)
-    exercise.mistake(piles_up, of="dbias_again")(lambda dbias: 2 * dbias)
+    exercise.mistake(accumulates, of="dweight_again")(lambda dweight: 2 * dweight)
+    exercise.mistake(accumulates, of="dbias_again")(lambda dbias: 2 * dbias)

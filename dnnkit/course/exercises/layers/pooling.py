@@ -23,7 +23,7 @@ from dnnkit.course.exercises.loops import add_early_return
 from dnnkit.nn.pooling import Pool
 
 OVERWRITES = "Your backward overwrites where pooling windows overlap; gradients must add."
-IGNORES_STRIDE = "Your forward ignores the stride: windows lie a stride apart, not one step."
+IGNORES_STRIDE = "Your forward ignores the stride. Window i starts at i * stride, not at i."
 
 
 def probes(rng: np.random.Generator, ndim: int = 2, largest: bool = True) -> Iterator[Probe]:
@@ -111,7 +111,7 @@ def _(layer: Pool, x: Array, dy: Array, dx: Array, yours: Array) -> Array:
 
 
 @max_pool.mistake(
-    "Your forward pads with zeros, which win over negative values; padding must never win."
+    "Your forward pads with zeros, which are larger than negative values. Pad with -np.inf."
 )
 def _(layer: Pool, x: Array) -> Array:
     return _windows(layer, x, 0).max(axis=2)
@@ -141,8 +141,8 @@ for order in ORDERS:
 
 
 @max_pool.mistake(
-    "Your backward gives the whole gradient to every one of several equal maxima. "
-    "Give it to one of them, or share it out.",
+    "Your backward gives the whole gradient to every one of several equal maxima. Give it "
+    "to one of them, or divide it among them.",
     of="dx",
 )
 def _(layer: Pool, x: Array, y: Array, dy: Array) -> Array:
@@ -220,7 +220,8 @@ def _(layer: Pool, x: Array, y: Array) -> Array:
 
 
 @avg_pool.mistake(
-    "Your backward does not divide by the window's size; each input had only a share.", of="dx"
+    "Your backward does not divide by the window's size; each input has the slope 1 / size.",
+    of="dx",
 )
 def _(layer: Pool, dx: Array) -> Array:
     return dx * _area(layer)

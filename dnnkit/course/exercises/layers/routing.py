@@ -1,4 +1,4 @@
-"""Layers that only move values about: sums and joins of branches, reshapes, and resizing."""
+"""Layers that sum or concatenate branches, reshape, or resize."""
 
 from collections.abc import Iterator
 from functools import partial
@@ -28,16 +28,19 @@ def _(y: Array, inputs: Arrays) -> Array:
     return y / len(inputs)
 
 
-@add.mistake("Your backward shares the gradient out; each input of a sum gets all of it.", of="dx")
+@add.mistake(
+    "Your backward divides the gradient among the inputs. Each input of a sum gets all of it.",
+    of="dx",
+)
 def _(dx: Arrays) -> Arrays:
     return tuple(gradient / len(dx) for gradient in dx)
 
 
-for lucky in (0, 1):
+for chosen in (0, 1):
 
-    @add.mistake("Your backward sends the gradient down one branch only; both get it.", of="dx")
-    def _(dx: Arrays, lucky: int = lucky) -> Arrays:
-        return tuple(gradient * (i == lucky) for i, gradient in enumerate(dx))
+    @add.mistake("Your backward gives the gradient to one branch only. Both must get it.", of="dx")
+    def _(dx: Arrays, chosen: int = chosen) -> Arrays:
+        return tuple(gradient * (i == chosen) for i, gradient in enumerate(dx))
 
 
 def sections(rng: np.random.Generator) -> Iterator[Probe]:
@@ -64,14 +67,15 @@ def _(inputs: Arrays, dy: Array) -> Arrays:
 
 
 @concat.mistake(
-    "Your backward cuts at the inputs' sizes; the cuts lie at their running total.", of="dx"
+    "Your backward cuts at the inputs' sizes. Cut at the cumulative sum of the sizes.", of="dx"
 )
 def _(inputs: Arrays, dy: Array) -> Arrays:
     return tuple(np.split(dy, [x.shape[1] for x in inputs[:-1]], axis=1))
 
 
 @concat.mistake(
-    "Your backward returns the gradients in reverse; they go in the inputs' order.", of="dx"
+    "Your backward returns the gradients in reverse; return them in the order of the inputs.",
+    of="dx",
 )
 def _(dx: Arrays) -> Arrays:
     return dx[::-1]
@@ -104,7 +108,7 @@ def rows(rng: np.random.Generator) -> Iterator[Probe]:
 
 
 flatten.extend_to(nn.Reshape, rows)
-OTHER_ORDER = "Your backward puts the values back in another order than forward took them out."
+OTHER_ORDER = "Your backward puts the values in another order than they had in the input."
 
 
 @flatten.mistake(OTHER_ORDER, of="dx")
@@ -145,13 +149,13 @@ def _(x: Array, y: Array) -> Array:
     return np.tile(x, np.floor_divide(y.shape, x.shape))
 
 
-@upsample.mistake("Your backward averages over a pixel's copies; their gradients add.", of="dx")
+@upsample.mistake("Your backward averages over a pixel's copies. Sum their gradients.", of="dx")
 def _(dx: Array, dy: Array) -> Array:
     return dx * dx.size / dy.size
 
 
 @upsample.mistake(
-    "Your backward takes one of a pixel's copies; the gradients of all of them add.", of="dx"
+    "Your backward takes one of a pixel's copies. Sum the gradients of all of them.", of="dx"
 )
 def _(x: Array, dy: Array) -> Array:
     step = dy.shape[-1] // x.shape[-1]

@@ -1,4 +1,4 @@
-"""What convolution and pooling have in common: sliding a window, and the ways to get that wrong."""
+"""Sliding windows, and the mistakes with them that convolution and pooling have in common."""
 
 import itertools
 from collections.abc import Callable
@@ -16,7 +16,7 @@ ORDERS = ("window by window", "tap by tap")
 
 
 def gather(window: Window, x: Array, size: Shape, fill: float = 0.0) -> Array:
-    """The windows of an input that has yet to be padded: (N, C, taps, *size)."""
+    """Pad an input, and return its windows: (N, C, taps, *size)."""
     padded = np.pad(x, ((0, 0), (0, 0), *window.padding), constant_values=fill)
     return np.stack([padded[region] for _, region in window.taps(size)], axis=2)
 
@@ -24,7 +24,7 @@ def gather(window: Window, x: Array, size: Shape, fill: float = 0.0) -> Array:
 def scatter(
     window: Window, pieces: Array, shape: Shape, overwrite: str = "", where: Array = True
 ) -> Array:
-    """The reverse of `gather`, still padded. It adds, unless told in which order to overwrite."""
+    """Add windows into a padded array; or overwrite, in the order that `overwrite` names."""
     padded = np.zeros((*shape[:2], *window.padded_size(shape[2:])))
     where = np.broadcast_to(where, pieces.shape)
     taps = list(enumerate(window.taps(pieces.shape[3:])))
@@ -45,14 +45,14 @@ def without_stride(window: Window) -> Window:
 
 
 def along(ndim: int, *sizes: int) -> Shape:
-    """A height and a width, cut or lengthened to suit a layer with another number of axes."""
+    """Adapt a height and a width to a layer with `ndim` spatial axes."""
     return (sizes[0], *sizes)[-ndim:]
 
 
 def add_scatter_mistakes(
     exercise: Exercise, result: str, noun: str, setup: Callable[..., tuple[Array, Shape, Array]]
 ) -> None:
-    """The mistakes open to any pass that adds windows into a padded array and then crops it.
+    """Add the mistakes of a pass that adds windows into a padded array and then crops it.
 
     `setup` asks for values by name as a mistake does, and returns the pieces to be scattered, the
     shape of the result, and a bias to add to it.
@@ -77,7 +77,7 @@ def add_scatter_mistakes(
         return ((p, p + n) for (p, _), n in zip(window.padding, shape[2:], strict=True))
 
     add(
-        f"Your {noun} ignores the stride: windows lie a stride apart, not one step.",
+        f"Your {noun} ignores the stride. Window i starts at i * stride, not at i.",
         lambda w, pieces, shape: spread(without_stride(w), pieces, shape),
     )
     add(
@@ -85,7 +85,7 @@ def add_scatter_mistakes(
         "the slice [p:-p] selects nothing at p = 0.",
         lambda w, pieces, shape: cut(scatter(w, pieces, shape), ((b, -a) for b, a in w.padding)),
     )
-    add(f"Your {noun} still has the padding round it; that border must be cut off.", scatter)
+    add(f"Your {noun} still has the padding. Remove that border.", scatter)
     add(
         f"Your {noun} is shifted by the padding: "
         "the part to keep is the middle of the padded array.",

@@ -25,7 +25,7 @@ def output_size(size: int, kernel_size: int, stride: int, padding: int) -> int:
     return (size + 2 * padding - kernel_size) // stride + 1
 
 
-@output_size.mistake("You count the steps that the window takes; its first place counts too.")
+@output_size.mistake("You count how often the window moves. Add 1 for its first position.")
 def _(result: int) -> int:
     return result - 1
 
@@ -35,7 +35,7 @@ def _(size: int, kernel_size: int, stride: int, padding: int) -> int:
     return (size + padding - kernel_size) // stride + 1
 
 
-@output_size.mistake("You round up. A last window that would hang over the edge is left out.")
+@output_size.mistake("You round up. A last window that does not fit completely is left out.")
 def _(size: int, kernel_size: int, stride: int, padding: int) -> int:
     return math.ceil((size + 2 * padding - kernel_size) / stride) + 1
 
@@ -45,7 +45,7 @@ def _(size: int, kernel_size: int, stride: int, padding: int) -> float:
     return (size + 2 * padding - kernel_size) / stride + 1
 
 
-@output_size.mistake("You divide the first place by the stride too; divide only the room to move.")
+@output_size.mistake("You add 1 before you divide by the stride. Add it after the division.")
 def _(size: int, kernel_size: int, stride: int, padding: int) -> int:
     return (size + 2 * padding - kernel_size + 1) // stride
 
@@ -69,7 +69,9 @@ def convolve_columns(columns: Array, weight: Array, size: Shape) -> Array:
     return (weight.reshape(len(weight), -1) @ columns).reshape(len(columns), len(weight), *size)
 
 
-@convolve_columns.mistake("Your product is right, but each row must be folded back into a map.")
+@convolve_columns.mistake(
+    "Your product is right, but each row must be reshaped to (height, width)."
+)
 def _(result: Array) -> Array:
     return result.reshape(*result.shape[:2], -1)
 
@@ -85,8 +87,8 @@ for order in ((0, 2, 3, 1), (1, 0, 2, 3)):
 
 
 @convolve_columns.mistake(
-    "You reshape the weights so that filters are columns, which mixes them up. "
-    "Each filter lies in one piece in memory, and so becomes a row."
+    "You reshape the weights so that filters are columns, which mixes their values. Each "
+    "filter is contiguous in memory, so it becomes a row."
 )
 def _(columns: Array, weight: Array, size: Shape) -> Array:
     return convolve_columns.reference(columns, weight.reshape(-1, len(weight)).T, size)

@@ -36,7 +36,7 @@ def winograd_tile(d: Array, g: Array, AT: Array, G: Array, BT: Array) -> Array:
 
 
 @winograd_tile.mistake(
-    "You multiply the transformed tile and filter as matrices; they multiply point by point."
+    "You multiply the transformed tile and filter as matrices; multiply them element by element."
 )
 def _(d: Array, g: Array, AT: Array, G: Array, BT: Array) -> Array:
     return AT @ (G @ g @ G.T) @ (BT @ d @ BT.T) @ AT.T
@@ -52,7 +52,7 @@ def _(d: Array, g: Array, AT: Array, G: Array, BT: Array) -> Array:
     return AT @ ((G @ g @ G.T) * (BT @ d @ BT)) @ AT.T
 
 
-@winograd_tile.mistake("You have B and Bᵀ the wrong way round: the argument is Bᵀ already.")
+@winograd_tile.mistake("You have swapped B and Bᵀ. The argument is Bᵀ already.")
 def _(d: Array, g: Array, AT: Array, G: Array, BT: Array) -> Array:
     return winograd_tile.reference(d, g, AT, G, BT.T)
 
@@ -68,7 +68,10 @@ def winograd_products(size: int, tile: int, channels: int, filters: int) -> int:
     return ceil_div(size, tile) ** 2 * (tile + 2) ** 2 * channels * filters
 
 
-@winograd_products.mistake("You drop the tiles that stick out over the edge; they cost as much.")
+@winograd_products.mistake(
+    "You leave out the tiles that are only partly inside the output. They cost as much as "
+    "the others."
+)
 def _(size: int, tile: int, channels: int, filters: int) -> int:
     return (size // tile) ** 2 * (tile + 2) ** 2 * channels * filters
 
@@ -85,7 +88,10 @@ def _(size: int, tile: int, result: Array) -> Array:
 
 for missing in ("channels", "filters"):
 
-    @winograd_products.mistake("Every filter meets every channel; you count only one of the two.")
+    @winograd_products.mistake(
+        "You multiply by only one of channels and filters. Every filter is applied to every "
+        "channel."
+    )
     def _(channels: int, filters: int, result: Array, missing: str = missing) -> Array:
         return result // (channels if missing == "channels" else filters)
 
@@ -100,16 +106,18 @@ def pictures(rng: np.random.Generator) -> Iterator[tuple[Any, ...]]:
 
 @exercise("fft_conv", pictures, forbid=OTHER_WAYS)
 def fft_conv(x: Array, w: Array) -> Array:
-    """(H, W) and (R, S) → (H − R + 1, W − S + 1), as a layer convolves: without turning w."""
+    """(H, W) and (R, S) → (H − R + 1, W − S + 1), as a layer does: without rotating w."""
     return _inside(irfft2(rfft2(x) * rfft2(w, x.shape).conj(), x.shape), x, w)
 
 
 def _inside(canvas: Array, x: Array, w: Array) -> Array:
-    """The positions at which the filter does not wrap round."""
+    """The positions at which the filter does not wrap around."""
     return canvas[: x.shape[0] - w.shape[0] + 1, : x.shape[1] - w.shape[1] + 1]
 
 
-_TURNED = "Your filter is turned by 180°: without the conjugate, the product is a true convolution."
+_TURNED = (
+    "Your filter is rotated by 180°: without the conjugate, the product is a true convolution."
+)
 
 
 @fft_conv.mistake(_TURNED)
@@ -127,16 +135,16 @@ def _(x: Array, w: Array) -> Array:
     return _inside(irfft2(rfft2(x).conj() * rfft2(w, x.shape), x.shape), x, w)
 
 
-@fft_conv.mistake("You keep the positions at which the filter wraps round the edge; cut them off.")
+@fft_conv.mistake("You keep the positions at which the filter wraps around the edge. Remove them.")
 def _(x: Array, w: Array) -> Array:
     return irfft2(rfft2(x) * rfft2(w, x.shape).conj(), x.shape)
 
 
-@fft_conv.mistake("You keep the wrong corner: the filter wraps round at the bottom and the right.")
+@fft_conv.mistake("You keep the wrong corner: the filter wraps around at the bottom and the right.")
 def _(x: Array, w: Array) -> Array:
     return fft_conv.reference(np.roll(x, np.subtract(1, w.shape), (0, 1)), w)
 
 
-@fft_conv.mistake("Your inverse transform assumes an even width; tell it the image's shape.")
+@fft_conv.mistake("Your inverse transform assumes an even width; pass it the image's shape.")
 def _(x: Array, w: Array) -> Array:
     return _inside(irfft2(rfft2(x) * rfft2(w, x.shape).conj()), x, w)

@@ -60,7 +60,7 @@ def _(result: Array) -> Array:
 
 
 @im2col.mistake(
-    "Your columns run through the channels fastest. They must match a flattened filter: "
+    "In your columns, the channel changes fastest. They must match a flattened filter: "
     "channel, then row, then column."
 )
 def _(x: Array, result: Array) -> Array:
@@ -79,18 +79,18 @@ def _(x: Array, kernel_size: int, stride: int, padding: int, result: Array) -> A
     return result.reshape(*result.shape[:2], *size).swapaxes(2, 3).reshape(result.shape)
 
 
-@im2col.mistake("You ignore the stride: windows lie a stride apart, not one step.")
+@im2col.mistake("You ignore the stride. Window i starts at i * stride, not at i.")
 def _(x: Array, kernel_size: int, stride: int, padding: int) -> Array:
     window = _square(kernel_size, stride, padding)
     return _columns(gather(without_stride(window), x, window.output_size(x.shape[2:])))
 
 
-@im2col.mistake("You ignore the stride: windows lie a stride apart, not one step.")
+@im2col.mistake("You ignore the stride. Window i starts at i * stride, not at i.")
 def _(x: Array, kernel_size: int, padding: int) -> Array:
     return im2col.reference(x, kernel_size, 1, padding)
 
 
-@im2col.mistake("You ignore the padding: the windows slide over the input with zeros round it.")
+@im2col.mistake("You ignore the padding: the windows slide over the input with a border of zeros.")
 def _(x: Array, kernel_size: int, stride: int) -> Array:
     return im2col.reference(x, kernel_size, stride, 0) if min(x.shape[2:]) >= kernel_size else None
 
@@ -126,14 +126,15 @@ for order in ORDERS:
         lambda *pieces, order=order: spread(*pieces, order),
     )
 _col2im_mistake(
-    "You average where windows overlap. That undoes im2col, but its transpose only adds.",
+    "You average where windows overlap. That is the inverse of im2col, but col2im is its "
+    "transpose, which sums.",
     lambda w, p, shape: spread(w, p, shape) / np.maximum(spread(w, np.ones_like(p), shape), 1),
 )
 _col2im_mistake(
-    "You ignore the stride: windows lie a stride apart, not one step.",
+    "You ignore the stride. Window i starts at i * stride, not at i.",
     lambda window, *rest: spread(without_stride(window), *rest),
 )
-_col2im_mistake("Your result still has the padding round it; that border must be cut off.", scatter)
+_col2im_mistake("Your result still has the padding. Remove that border.", scatter)
 _col2im_mistake(
     "Your result is empty when there is no padding: the slice [p:-p] selects nothing at p = 0.",
     lambda w, *rest: scatter(w, *rest)[:, :, *(slice(b, -a) for b, a in w.padding)],

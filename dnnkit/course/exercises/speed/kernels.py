@@ -84,7 +84,7 @@ def time_kernel(gpu: PretendGpu, repeats: int) -> float:
 
 
 def _timing_mistake(sentence: str, before: str, after: str) -> None:
-    """`before` and `after` name the calls that such a student makes round the timed launches."""
+    """`before` and `after` name the calls before and after the timed launches."""
 
     @time_kernel.mistake(sentence)
     def _(gpu: PretendGpu, repeats: int) -> float:
@@ -98,7 +98,9 @@ def _timing_mistake(sentence: str, before: str, after: str) -> None:
 
 
 for before in ("", "wait"):
-    _timing_mistake("Your time includes compiling: the first launch is a warm-up.", before, "wait")
+    _timing_mistake(
+        "Your time includes compiling. Launch once before you start the clock.", before, "wait"
+    )
 for before in ("", "wait", "launch wait"):
     _timing_mistake("You stop the clock when the work is queued, not when it is done.", before, "")
 for before in ("launch", "wait launch"):
@@ -111,7 +113,7 @@ def _(repeats: int, result: Array) -> Array:
 
 
 def _shifted(rng: np.random.Generator, count: int, channels: int) -> tuple[Array, Array]:
-    """Inputs and biases, none of which outweighs an input: a sum keeps its input's sign."""
+    """Return inputs, and biases that are too small to change an input's sign."""
     x = numbers(rng, count)
     return x + np.sign(x), (rng.permutation(9)[:channels] + 1) / 10
 
@@ -143,7 +145,7 @@ def bias_relu_thread(
     channels: int,
     pixels: int,
 ) -> None:
-    """One thread's share of y = max(x + bias, 0), on the flat memory of an NCHW array."""
+    """One thread's element of y = max(x + bias, 0), on the flat memory of an NCHW array."""
     if (i := block * block_size + thread) < count:
         y[i] = max(x[i] + bias[i // pixels % channels], 0)
 
@@ -174,7 +176,10 @@ def _thread_mistake(sentence: str, **wrong: Any) -> None:
         return y
 
 
-_AS_NHWC = "You find the channel as if the layout were NHWC; in NCHW it changes once a plane."
+_AS_NHWC = (
+    "You find the channel as if the layout were NHWC; in NCHW the channel changes after "
+    "every H * W elements."
+)
 _EARLY_RELU = "You apply the ReLU before adding the bias; it comes after."
 _NO_RELU = "You leave out the ReLU."
 
@@ -183,11 +188,11 @@ _thread_mistake(
     place=lambda block, thread, block_size: thread,
 )
 _thread_mistake(
-    "Your spare threads write past the end of the array; they must do nothing.",
+    "Your threads with i >= count write past the end of the array. They must do nothing.",
     guard=lambda i, count: True,
 )
 _thread_mistake(
-    "Your guard lets one thread too many through: the last element is number count − 1.",
+    "Your bounds check allows one thread too many. The last element is number count − 1.",
     guard=lambda i, count: i <= count,
 )
 _thread_mistake(_AS_NHWC, channel=lambda i, channels, pixels: i % channels)

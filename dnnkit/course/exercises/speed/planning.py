@@ -1,4 +1,4 @@
-"""What Find and a plan do: judge a race, enter one, and count what fusing saves."""
+"""Find and plans: choosing the fastest algorithm, writing one, and what fusing saves."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -12,7 +12,7 @@ from dnnkit.course.checker.probes import Probe, numbers
 
 
 def races(rng: np.random.Generator) -> Iterator[Any]:
-    """The fastest of each race has one thing special about it. The others are sound."""
+    """In each race, only the fastest algorithm may be wrong or too large."""
     limit, tolerance = 100, 1e-4
     for workspace, error in [(0, 1e-6), (0, 0.3), (0, math.nan), (500, 1e-6), (limit, 1e-6)]:
         for order in ([2, 0, 1], [1, 2, 0], [0, 2, 1]):
@@ -20,8 +20,8 @@ def races(rng: np.random.Generator) -> Iterator[Any]:
             yield *(np.take(column, order) for column in columns), limit, tolerance
     # An error equal to the tolerance; only the slowest is allowed; and a single algorithm.
     for sizes, errors in (([0, 0], [1, 0]), ([0, limit + 1, 0], [math.inf, 0, 0]), ([0], [0])):
-        columns = np.sort(abs(numbers(rng, len(sizes)))), sizes, np.multiply(errors, tolerance)
-        yield Probe(*map(np.array, columns), limit, tolerance, edge=True)
+        arrays = np.sort(abs(numbers(rng, len(sizes)))), sizes, np.multiply(errors, tolerance)
+        yield Probe(*map(np.array, arrays), limit, tolerance, edge=True)
 
 
 @exercise("pick_winner", races)
@@ -36,12 +36,16 @@ def _fastest(seconds: Array, allowed: Array) -> int:
     return int(np.where(allowed, seconds, np.inf).argmin())
 
 
-@pick_winner.mistake("You let a wrong answer win: an algorithm must be right before it is fast.")
+@pick_winner.mistake(
+    "You choose an algorithm whose result is wrong. Compare each error with the tolerance."
+)
 def _(seconds: Array, workspace: Array, limit: int) -> int:
     return _fastest(seconds, workspace <= limit)
 
 
-@pick_winner.mistake("You let an error of NaN through: NaN is not greater than anything.")
+@pick_winner.mistake(
+    "You accept an error of NaN. Every comparison with NaN is false, so test error <= tolerance."
+)
 def _(seconds: Array, workspace: Array, error: Array, limit: int, tolerance: float) -> int:
     return _fastest(seconds, ~((workspace > limit) | (error > tolerance)))
 

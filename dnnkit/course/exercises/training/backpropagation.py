@@ -11,10 +11,8 @@ from dnnkit.course.checker.probes import numbers
 from dnnkit.course.exercises.loops import add_early_return
 
 Function = Callable[[Array], float]
-NO_RELU = (
-    "Your gradient goes through the ReLU as if it were not there; a unit that is off stops it."
-)
-WRONG_SIGN = "Your ReLU tests the sign of the gradient; the sign of its input decides what passes."
+NO_RELU = "Your gradient ignores the ReLU. Where the ReLU's input is negative, the gradient is 0."
+WRONG_SIGN = "Your ReLU tests the sign of the gradient. It must test the sign of its input."
 
 
 def _with_units_on_and_off(rng: np.random.Generator, *sizes: int) -> tuple[Array, Array]:
@@ -51,14 +49,16 @@ def _(x: Array, w2: Array, dz: Array) -> Array:
 
 
 @backpropagate.mistake(
-    "You multiply the gradient by the ReLU's output; its slope is only ever 0 or 1.", of="dw1"
+    "You multiply the gradient by the ReLU's output; its slope is always 0 or 1.", of="dw1"
 )
 def _(x: Array, w1: Array, w2: Array, dz: Array) -> Array:
     return (dz @ w2 * np.maximum(x @ w1.T, 0)).T @ x
 
 
 @backpropagate.mistake(
-    "Your dw2 uses the hidden values before the ReLU; the second layer saw them after it.", of="dw2"
+    "Your dw2 uses the hidden values before the ReLU; the second layer's input is the "
+    "values after it.",
+    of="dw2",
 )
 def _(x: Array, w1: Array, dz: Array) -> Array:
     return dz.T @ (x @ w1.T)
@@ -81,20 +81,22 @@ def residual_backward(x: Array, w: Array, dy: Array) -> Array:
 
 
 _WRONG_BLOCKS: dict[str, Callable[..., Array]] = {
-    "You leave out the skip: x also goes straight into the sum.": lambda dx, dy: dx - dy,
-    "You average the two branches' gradients; they add.": lambda dx: dx / 2,
-    "You add 1 for the skip. That is its slope; the chain rule multiplies it by dy.": (
+    "You leave out the skip connection: x is also added directly to the output.": lambda dx, dy: (
+        dx - dy
+    ),
+    "You average the two branches' gradients. Sum them.": lambda dx: dx / 2,
+    "You add 1 for the skip connection. That is its slope; the chain rule multiplies it by dy.": (
         lambda dx, dy: dx - dy + 1
     ),
-    "You add x for the skip, as forward does; going back, it carries dy.": (
+    "You add x for the skip connection, as forward does. In backward, add dy.": (
         lambda x, dx, dy: dx - dy + x
     ),
     NO_RELU: lambda w, dy: dy + dy @ w,
     WRONG_SIGN: lambda w, dy: dy + np.maximum(dy, 0) @ w,
-    "You go back through the weights first. Backward meets the layers in reverse: ReLU first.": (
+    "You multiply by the weights first. Backward takes the layers in reverse order: ReLU first.": (
         lambda x, w, dy: dy + (dy @ w) * (x @ w.T > 0)
     ),
-    "You transpose W as forward does; going back, it is not transposed.": (
+    "You transpose W as forward does; in backward, W is not transposed.": (
         lambda x, w, dy: dy + (dy * (x @ w.T > 0)) @ w.T
     ),
 }
@@ -130,7 +132,7 @@ def numerical_gradient(f: Function, x: Array, h: float) -> Array:
     return (_nudged(f, x, h) - _nudged(f, x, -h)) / (2 * h)
 
 
-@numerical_gradient.mistake("You divide by h, but your two points lie 2h apart.")
+@numerical_gradient.mistake("You divide by h, but your two points are 2h apart.")
 def _(result: Array) -> Array:
     return 2 * result
 
@@ -140,12 +142,14 @@ def _(result: Array, h: float) -> Array:
     return result * h**2
 
 
-@numerical_gradient.mistake("Your difference is one-sided; step both ways from x.")
+@numerical_gradient.mistake("Your difference is one-sided; use both x + h and x − h.")
 def _(f: Function, x: Array, h: float) -> Array:
     return (_nudged(f, x, h) - f(x)) / h
 
 
-@numerical_gradient.mistake("Your second point is x itself: you step up by h, and only back again.")
+@numerical_gradient.mistake(
+    "Your second point is x itself: you add h and then subtract only h. Subtract 2h."
+)
 def _(f: Function, x: Array, h: float) -> Array:
     return (_nudged(f, x, h) - f(x)) / (2 * h)
 

@@ -28,18 +28,18 @@ def he_std(shape: Shape) -> float:
     return math.sqrt(2 / math.prod(shape[1:]))
 
 
-he_std.mistake("You return the variance; the standard deviation is its root.")(
+he_std.mistake("You return the variance; the standard deviation is its square root.")(
     lambda result: result**2
 )
-he_std.mistake("You leave out the 2, which makes up for the half that a ReLU removes.")(
-    lambda result: result / math.sqrt(2)
-)
+he_std.mistake(
+    "You leave out the 2, which is needed because a ReLU sets half of the values to zero."
+)(lambda result: result / math.sqrt(2))
 he_std.mistake("Your fan-in counts the input channels only; a filter sums over its kernel too.")(
     lambda shape: math.sqrt(2 / shape[1])
 )
-he_std.mistake("You count all the layer's weights; the fan-in is those of one output.")(
-    lambda shape: math.sqrt(2 / math.prod(shape))
-)
+he_std.mistake(
+    "You count all the layer's weights; the fan-in counts only the weights of one output."
+)(lambda shape: math.sqrt(2 / math.prod(shape)))
 for axes in (slice(0), slice(2, None)):
     he_std.mistake("You count the outputs, which are the first axis; the fan-in counts inputs.")(
         lambda shape, kernel=axes: math.sqrt(2 / (shape[0] * math.prod(shape[kernel])))

@@ -1,4 +1,4 @@
-"""Three readings of a run's health: the size of its steps, its dead units and its slope."""
+"""Three measurements of a run: the size of its steps, its dead units and its slope."""
 
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -24,19 +24,21 @@ def update_ratio(before: Array, after: Array) -> float:
     return float(norm(after - before) / norm(before))
 
 
-update_ratio.mistake("You average each weight's own ratio, which a weight near zero would ruin.")(
-    lambda before, after: np.mean(abs((after - before) / before))
-)
-update_ratio.mistake("You divide by the length of the new weights; it should be the old ones'.")(
-    lambda before, after: norm(after - before) / norm(after)
-)
-update_ratio.mistake("You compare squared lengths; a length is the root of the sum of squares.")(
+update_ratio.mistake(
+    "You average each weight's own ratio, which is huge for a weight near zero. Divide "
+    "one norm by the other."
+)(lambda before, after: np.mean(abs((after - before) / before)))
+update_ratio.mistake(
+    "You divide by the norm of the new weights. Divide by the norm of the old weights."
+)(lambda before, after: norm(after - before) / norm(after))
+update_ratio.mistake("You compare squared norms. A norm is the square root of the sum of squares.")(
     lambda result: result**2
 )
 for sign in (abs, float):
-    update_ratio.mistake("You take the change of the length; it should be the change's length.")(
-        lambda before, after, sign=sign: sign(norm(after) / norm(before) - 1)
-    )
+    update_ratio.mistake(
+        "You subtract one norm from the other. Subtract the weights first, and take the norm "
+        "of that."
+    )(lambda before, after, sign=sign: sign(norm(after) / norm(before) - 1))
 
 
 def relu_outputs(rng: np.random.Generator) -> Iterator[Array]:
@@ -63,10 +65,10 @@ dead_share.mistake("You count all zeros; a unit is dead only if it is zero for e
 dead_share.mistake("You count a unit that is zero for any example; it must be zero for all.")(
     lambda y: np.mean(~y.all(axis=(0, *range(2, y.ndim))))
 )
-dead_share.mistake("You treat each position as a unit; in a map, the unit is the whole channel.")(
-    lambda y: np.mean(~y.any(axis=0))
-)
-dead_share.mistake("You return the share of living units.")(lambda result: 1 - result)
+dead_share.mistake(
+    "You treat each position as a unit; in a feature map, the unit is the whole channel."
+)(lambda y: np.mean(~y.any(axis=0)))
+dead_share.mistake("You return the fraction of units that are not dead.")(lambda result: 1 - result)
 dead_share.mistake("You return the number of dead units; divide it by the number of units.")(
     lambda y, result: result * y.shape[1]
 )
@@ -90,10 +92,10 @@ def slope_along(loss: Loss, w: Array, gradient: Array, h: float) -> float:
 
 
 slope_along.mistake("You divide by h, but your two points are 2h apart.")(lambda result: 2 * result)
-slope_along.mistake("Your slope has the wrong sign: it is the point ahead less the point behind.")(
-    lambda result: -result
-)
-slope_along.mistake("You step along the gradient itself; first shrink it to length 1.")(
+slope_along.mistake(
+    "Your slope has the wrong sign: subtract the loss at w − h * u from the loss at w + h * u."
+)(lambda result: -result)
+slope_along.mistake("You step along the gradient itself; first scale it to length 1.")(
     lambda loss, w, gradient, h: (loss(w + h * gradient) - loss(w - h * gradient)) / (2 * h)
 )
 slope_along.mistake("You step to one side only; a central difference steps to both.")(

@@ -31,19 +31,21 @@ def _(scale: float, new_scale: Array) -> Array:
 
 
 @next_scale.mistake(
-    "You double the scale late: this step counts towards the interval.", of="new_scale"
+    "You double the scale one step late. Count this step in the streak too.", of="new_scale"
 )
 def _(scale: float, streak: int, overflowed: bool, interval: int) -> float:
     return next_scale.reference(scale, streak, overflowed, interval + 1)[0]
 
 
-@next_scale.mistake("Your streak survives an overflow; it starts again from 0.", of="new_streak")
+@next_scale.mistake(
+    "Your streak continues after an overflow. It must start again from 0.", of="new_streak"
+)
 def _(streak: int, overflowed: bool, new_streak: Array) -> Array:
     return streak if overflowed else new_streak
 
 
 @next_scale.mistake(
-    "Your streak goes on after the scale doubles; it starts again from 0.", of="new_streak"
+    "Your streak continues after the scale doubles. It must start again from 0.", of="new_streak"
 )
 def _(streak: int, overflowed: bool) -> int:
     return 0 if overflowed else streak + 1
@@ -57,7 +59,9 @@ def updates(rng: np.random.Generator) -> Iterator[Any]:
     for count in (2, 4):
         yield tuple(probe(count, 1.001, 4, 8.0))
         yield tuple(probe(count, 1.001, 0.2, 1024.0))  # an update too small for a float16 weight
-        yield tuple(probe(count, 1e-7, 1e-4, 4096.0))  # a gradient that only its scale keeps alive
+        yield tuple(
+            probe(count, 1e-7, 1e-4, 4096.0)
+        )  # a gradient that underflows without its scale
         for place, fault in ((-1, np.inf), (-1, np.nan), (0, -np.inf)):
             w, g, *rest = probe(count, 1.001, 4, 8.0)
             g[place] = fault
@@ -72,7 +76,9 @@ def master_step(w: Array, g: Array, scale: float, lr: float) -> Array:
     return w - lr * g.astype(np.float32) / scale if np.isfinite(g).all() else w
 
 
-@master_step.mistake("You leave the loss scale in the gradient; divide it out before the update.")
+@master_step.mistake(
+    "You leave the loss scale in the gradient; divide by the scale before the update."
+)
 def _(w: Array, g: Array, lr: float) -> Array:
     return master_step.reference(w, g, 1.0, lr)
 
@@ -105,11 +111,11 @@ def _(w: Array, g: Array, scale: float, lr: float) -> Array:
     return master_step.reference(w, np.where(np.isfinite(g), g, 0), scale, lr)
 
 
-@master_step.mistake("You look for infinity or for NaN; an overflow can leave either.")
+@master_step.mistake("You test for only one of infinity and NaN. An overflow can give either.")
 def _(w: Array, g: Array, scale: float, lr: float) -> Array:
     return w if np.isinf(g).any() else w - lr * g.astype(np.float32) / scale
 
 
-@master_step.mistake("You look for infinity or for NaN; an overflow can leave either.")
+@master_step.mistake("You test for only one of infinity and NaN. An overflow can give either.")
 def _(w: Array, g: Array, scale: float, lr: float) -> Array:
     return w if np.isnan(g).any() else w - lr * g.astype(np.float32) / scale

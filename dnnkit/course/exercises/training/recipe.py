@@ -27,18 +27,16 @@ def residual_block(body: nn.Layer, x: Array, dy: Array) -> tuple[Array, Array]:
     return x + body.forward(x), dy + body.backward(dy)
 
 
-residual_block.mistake("Your output lacks the shortcut: x itself is added.", of="y")(
-    lambda x, y: y - x
-)
-residual_block.mistake("Your gradient lacks the shortcut, down which dy passes whole.", of="dx")(
+residual_block.mistake("Your output lacks the skip connection. Add x.", of="y")(lambda x, y: y - x)
+residual_block.mistake("Your gradient lacks the skip connection. Add dy.", of="dx")(
     lambda dy, dx: dx - dy
 )
-residual_block.mistake("You add 1 to the gradient; the shortcut's 1 multiplies dy.", of="dx")(
-    lambda dy, dx: dx - dy + 1
-)
-residual_block.mistake("You add x to the gradient; what the shortcut carries back is dy.", of="dx")(
-    lambda x, dy, dx: dx - dy + x
-)
+residual_block.mistake(
+    "You add 1 to the gradient; the skip connection's slope is 1, so add 1 * dy.", of="dx"
+)(lambda dy, dx: dx - dy + 1)
+residual_block.mistake(
+    "You add x to the gradient; the gradient through the skip connection is dy.", of="dx"
+)(lambda x, dy, dx: dx - dy + x)
 
 
 def moves(rng: np.random.Generator) -> Iterator[tuple[Array, int, int, bool]]:
@@ -82,8 +80,8 @@ crop_and_flip.mistake("You mirror the image before cutting it; cut first.")(
 )
 for padding, sentence in {
     "constant": "You fill the border with zeros; it should be the image's reflection.",
-    "wrap": "What leaves one side of your image comes in at the other; reflect it instead.",
-    "symmetric": "Your reflection repeats the pixel at the edge; it should start from the next.",
+    "wrap": "You fill the border with pixels from the opposite side. Reflect the image instead.",
+    "symmetric": "Your reflection repeats the pixel at the edge. Leave that pixel out.",
 }.items():
     crop_and_flip.mistake(sentence)(
         lambda image, down, right, flip, mode=padding: _flipped(
@@ -104,14 +102,16 @@ def triangle(epoch: float, peak: float, end: float) -> float:
     return max(0.0, min(epoch / peak, (end - epoch) / (end - peak)))
 
 
-triangle.mistake("Your rate goes below zero after the end, where training would climb the loss.")(
-    lambda epoch, peak, end: min(epoch / peak, (end - epoch) / (end - peak))
-)
-triangle.mistake("Your descent does not start from 1; it lasts end − peak epochs, not end.")(
+triangle.mistake(
+    "Your rate goes below zero after the end, where training would increase the loss."
+)(lambda epoch, peak, end: min(epoch / peak, (end - epoch) / (end - peak)))
+triangle.mistake(
+    "Your falling line does not start from 1. It lasts end − peak epochs, not end epochs."
+)(
     lambda epoch, peak, end, yours: (
         epoch / peak if epoch < peak else yours if epoch == peak else max(0, 1 - epoch / end)
     )
 )
-triangle.mistake("Your rate starts at its peak; it should climb to it from zero.")(
+triangle.mistake("Your rate starts at its peak; it should rise from zero.")(
     lambda epoch, peak, result: 1.0 if epoch < peak else result
 )
