@@ -4,7 +4,7 @@
 import { arrowKeysPress, element, listIn, setChosen, setText } from "../../drawing/dom.js";
 import { count, seconds } from "../../drawing/format.js";
 
-const ROW = 26; // pixels, as in parts.css
+const ROW = 26; // in the units of the SVG, which is stretched to the height of the rows
 const SPINE = 34;
 const HEADINGS = ["layer", "output", "parameters", "time", "algorithm"];
 
@@ -27,6 +27,8 @@ export class Diagram {
   constructor({ onPick }) {
     this.edges = svg("path");
     this.drawing = svg("svg");
+    this.drawing.setAttribute("preserveAspectRatio", "none");
+    this.edges.setAttribute("vector-effect", "non-scaling-stroke");
     this.drawing.append(this.edges);
     const rows = arrowKeysPress(element("div.dk-nodes", {}, this.drawing));
     const head = element("div.dk-node", {}, ...HEADINGS.map((text) => element("span", {}, text)));
@@ -63,6 +65,6 @@ export class Diagram {
     this.show(nodes);
     const paths = nodes.flatMap((node, to) => node.inputs.map((from) => edge(from, to)));
     this.edges.setAttribute("d", paths.join(""));
-    this.drawing.setAttribute("height", ROW * nodes.length);
+    this.drawing.setAttribute("viewBox", `0 0 40 ${ROW * nodes.length}`);
   }
 }
