@@ -12,11 +12,9 @@ figure is the median of its turns.
 
 import argparse
 import gc
-import json
 import statistics
 import sys
 import tempfile
-import threading
 import time
 from collections.abc import Callable
 from pathlib import Path
@@ -27,7 +25,8 @@ import numpy as np
 import dnnkit as dk
 import dnnkit_widgets as dw
 from dnnkit.optim.update import RECORD
-from dnnkit_widgets.dashboard import kernel, tabs
+from dnnkit_widgets import jupyter
+from dnnkit_widgets.dashboard import tabs
 
 HERE = Path(__file__).resolve().parent
 FOR_EVER = 10**9
@@ -72,38 +71,33 @@ class Meter:
     """Counts a run's frames on their way out."""
 
     def __init__(self, run: dw.Run, browser: bool) -> None:
-        self.run, self.view = run, run._output._view
-        self.sent, self._send, self._browser = threading.Event(), self.view.send, browser
-        self.view.send, self._panel = self.send, None
+        self.run, self.view, self._browser = run, run._output.view, browser
+        self._panel = None
         self.start()
+        self.view.observe(lambda change: self.count(change.new), "_shown")
 
-    def send(self, message: dict[str, Any], buffers: list[bytes] = ()) -> None:
-        assert message["kind"] == "frame" and not self.run._scene.problem, message
+    def count(self, shown: dict[str, Any]) -> None:
+        assert not shown["error"] and not self.run._selection.probe_error, shown["error"]
         self.frames += 1
-        self.looks += self.view._panel is not self._panel
+        self.probes += self.view._panel is not self._panel
         self._panel = self.view._panel
-        if self._browser:
-            self._send(message, buffers)
-        if not self._browser or self.frames == 1:
-            self.largest = max(self.largest, len(json.dumps(message)) + sum(map(len, buffers)))
+        self.largest = max(self.largest, len(shown["frame"]) + sum(map(len, shown["buffers"])))
         if not self._browser:
-            self.view._drawn = message["number"]
-        self.sent.set()
+            self.view.on_message({"kind": "drawn", "number": shown["number"]})
 
     def start(self) -> None:
-        self.frames = self.looks = self.largest = 0
+        self.frames = self.probes = self.largest = 0
         self.first, self.began = self.run.trainer.step, time.perf_counter()
 
     def read(self) -> tuple[float, float, float, int]:
-        """Frames, fresh looks inside the network, and steps a second; and a frame's bytes."""
+        """Frames, probes of the network, and steps a second; and a frame's bytes."""
         assert self.run.state == "training", self.run._loop.error
-        counts = (self.frames, self.looks, self.run.trainer.step - self.first)
+        counts = (self.frames, self.probes, self.run.trainer.step - self.first)
         return *(count / (time.perf_counter() - self.began) for count in counts), self.largest
 
     def time_a_command(self) -> float:
         began = time.perf_counter()
-        self.run._call(self.sent.clear)
-        self.sent.wait()
+        self.run._call(lambda: self.view.receive("speed", {"speed": None}))
         return 1e3 * (time.perf_counter() - began)
 
 
@@ -121,25 +115,25 @@ def take_turns(evaluate: Callable[[str], Any]) -> tuple[float, float, float, int
     time.sleep(0.2)
     evaluate("meter.start()")
     time.sleep(TURN)
-    frames, looks, steps, size = evaluate("meter.read()")
-    return frames, looks, steps / baseline, size
+    frames, probes, steps, size = evaluate("meter.read()")
+    return frames, probes, steps / baseline, size
 
 
 def measure(evaluate: Callable[[str], Any], delay: Callable[[], float], turns: int) -> None:
     """`evaluate` runs an expression where `run`, `meter` and `twin` are."""
     evaluate("watching.unwatched_speed(twin)")  # which builds its plans
-    print("| Tab | Frames/s | Fresh looks/s | Speed kept | Frame | Controls, median | slowest |")
+    print("| Tab | Frames/s | Probes/s | Speed kept | Frame | Controls, median | slowest |")
     print("|---|---|---|---|---|---|---|")
     for tab in (*tabs.TABS, "Overview, after a million steps"):
         if "million" in tab:
             evaluate("watching.pad_history(run)")
-        evaluate(f"run._call(lambda: run._scene.look(tab={tab.split(',')[0]!r}))")
-        evaluate("run._call(lambda: None)")  # by now the first look has compiled its kernels
+        evaluate(f"run._call(lambda: run._selection.select(tab={tab.split(',')[0]!r}))")
+        evaluate("run._call(lambda: None)")  # by now the first probe has compiled its kernels
         time.sleep(2)
-        frames, looks, kept, size = np.median([take_turns(evaluate) for _ in range(turns)], axis=0)
+        frames, probes, kept, size = np.median([take_turns(evaluate) for _ in range(turns)], axis=0)
         delays = [delay() for _ in range(10)]
         print(
-            f"| {tab} | {frames:.1f} | {looks:.1f} | {kept:.0%} | {size / 1e3:.0f} kB "
+            f"| {tab} | {frames:.1f} | {probes:.1f} | {kept:.0%} | {size / 1e3:.0f} kB "
             f"| {statistics.median(delays):.0f} ms | {max(delays):.0f} ms |",
             flush=True,
         )
@@ -147,11 +141,10 @@ def measure(evaluate: Callable[[str], Any], delay: Callable[[], float], turns: i
 
 def without_browser(options: argparse.Namespace) -> None:
     trainer, twin = (make_trainer(options.model, options.device) for _ in range(2))
-    kernel.is_attended = lambda: True
-    sys.modules["dnnkit_widgets.dashboard.output"].display = lambda *_, **__: Nowhere()
+    jupyter.is_attended = lambda: True
+    sys.modules["dnnkit_widgets.drawing.display"].display = lambda *_, **__: Nowhere()
     run = dw.live(trainer, steps=FOR_EVER)
     meter = Meter(run, browser=False)
-    meter.view.receive("open", {})
     names = {"run": run, "meter": meter, "twin": twin, "watching": sys.modules[__name__]}
     measure(lambda code: eval(code, names), meter.time_a_command, options.turns)
     run.close()
@@ -178,7 +171,7 @@ def in_browser(options: argparse.Namespace) -> None:
         cell = lab.run(
             f"run = dw.live(trainer, steps={FOR_EVER}); meter = watching.Meter(run, True)"
         )
-        button = Dashboard(cell).cell.locator(".dk-controls .mod-primary")
+        button = Dashboard(cell).cell.locator(".dk-controls .dk-primary")
 
         def delay() -> float:
             """Pause and Resume take turns."""
@@ -213,9 +206,9 @@ def soak(lab: Any, driver: Any, code: str, seconds: float) -> None:
             time.sleep(seconds / parts / len(tabs.TABS))
         row(f"after {seconds * part / parts:.0f} s")
     for count in range(1, 31):
-        old = lab.value("run._output._box.model_id")
+        old = lab.value("run._output.view.model_id")
         cell = lab.start_cell(2)
-        while lab.value("run._output._box.model_id") in (old, None):
+        while lab.value("run._output.view.model_id") in (old, None):
             time.sleep(0.1)
         driver(cell)
         if count in (1, 10, 20, 30):

@@ -36,7 +36,7 @@ def start(lab: Any, trainer: str, live: str) -> Dashboard:
 
 
 def photograph(board: Dashboard, name: str, down_to: str | None = None) -> None:
-    save(board.cell.locator(".widget-vbox"), name, board.card(down_to) if down_to else None)
+    save(board.cell.locator(".dk-view"), name, board.card(down_to) if down_to else None)
 
 
 def save(widget: Any, name: str, down_to: Any = None) -> None:

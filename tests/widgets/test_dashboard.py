@@ -129,9 +129,9 @@ def test_every_tab_shows_the_librarys_numbers(notebook):
     board.draw((0.55, 0.15), (0.45, 0.85))
     notebook.run(
         "from dnnkit_widgets.dashboard.tabs.pad import to_image\n"
-        "odds = np.exp(trainer.predict(to_image(run._scene.strokes, (1, 28, 28)))[0])"
+        "odds = np.exp(trainer.predict(to_image(run._selection.strokes, (1, 28, 28)))[0])"
     )
-    shows("verdict", "odds[1] / odds.sum()", "ArrowDown")
+    shows("probabilities", "odds[1] / odds.sum()", "ArrowDown")
     assert notebook.value("int(odds.argmax())") == 1
 
     board.open("Diagnosis")

@@ -57,8 +57,8 @@ def trainer_for(data, model=branching, device="cpu", **options):
 
 
 def frame_of(run, tab):
-    frame = run._call(lambda: tabs.whole_frame(run._scene, run._loop, tab))
-    assert "findings" not in frame or tab == "Diagnosis", frame["findings"].rows
+    frame = run._call(lambda: tabs.whole_frame(run._selection, run._loop, tab))
+    assert "The probe failed" not in str(frame.get("findings")), frame["findings"].rows
     return frame
 
 
@@ -67,16 +67,40 @@ def size_of(frame):
     return len(json.dumps(pack(frame, buffers), allow_nan=False)) + sum(map(len, buffers))
 
 
-def test_a_watched_run_ends_with_the_weights_of_an_unwatched_one(digits, device):
+CARDS = {  # that every model has
+    "Overview": "loss accuracy layers activations gradients filters weight_histogram predictions",
+    "Network": "diagram activations gradients filters predictions",
+    "Activations": "layers activations over_time spread",
+    "Gradients": "layers gradients weight_gradients saliency flow updates",
+    "Precision": "exponents losses underflow loss scale_history loss_scale",
+    "Predictions": "pad seen stage_0",
+    "Diagnosis": "findings loss flow",
+    "Rewind": "branches kept fork",
+}
+
+
+def assert_every_tab_has_its_cards(run):
+    for tab in tabs.TABS:
+        frame = frame_of(run, tab)
+        assert [card for card in CARDS[tab].split() if not frame.get(card)] == []
+        assert size_of(frame) < 250_000
+    nodes = frame_of(run, "Network")["diagram"].nodes
+    parameters = run.trainer.model.parameters().values()
+    assert sum(node.parameters for node in nodes) == sum(p.data.size for p in parameters)
+
+
+def test_a_watched_run_ends_with_the_weights_of_an_unwatched_one(digits, device, monkeypatch):
     augment = dk.datasets.Augment(crop=2, flip=True)
     watched, alone = (trainer_for(digits, device=device, augment=augment) for _ in range(2))
+    released, release = [], dk.Trainer.release
+    monkeypatch.setattr(dk.Trainer, "release", lambda self: released.append(release(self)))
     run = dw.live(watched, steps=30, paused=True)
     for tab in list(tabs.TABS) * 2:
         frame_of(run, tab)
         run.step()
     run.wait()
     alone.fit(steps=30, progress=False)
-    assert run.state == "finished" and watched._stepper is None  # its memory has gone back
+    assert run.state == "finished" and released  # Its memory has been freed.
     assert_array_equal(watched.history.loss, alone.history.loss)
     assert [score.step for score in watched.history.evaluations] == [25, 30]
     for name, array in alone.model.state_dict().items():
@@ -98,13 +122,55 @@ def test_every_tab_shows_every_layer_of_any_model(digits, device, model, options
     run = dw.live(trainer_for(digits, model, device, **options), steps=2, paused=True)
     for steps in range(2):
         assert run.trainer.step == steps
-        assert all(size_of(frame_of(run, tab)) for tab in tabs.TABS)
+        assert_every_tab_has_its_cards(run)
         run.step()
-    for layer in run._scene.places:
-        run._scene.select(layer=layer)
+    for layer in run._selection.places:
+        run._selection.select(layer=layer)
         values = frame_of(run, "Overview")["activations"].values
         expected = run.trainer.probe(examples=32, image=0).activations[layer][0]
         assert_array_equal(values.ravel(), expected.ravel()[: values.size])
+
+
+class Gain(nn.Layer):
+    def __init__(self):
+        super().__init__()
+        self.gain = nn.Parameter(np.linspace(1, 2, 4, dtype=np.float32))
+
+    def forward(self, x):
+        self.x = x
+        return x * self.gain.data[:, None, None]
+
+    def backward(self, dy):
+        self.gain.grad = (dy * self.x).sum(axis=(0, 2, 3))
+        return dy * self.gain.data[:, None, None]
+
+
+@pytest.mark.parametrize(
+    ("layer", "name"),
+    [("norm", "norm.weight"), ("block.body.1", "block.body.1.gain"), ("fc", "fc.weight")],
+)
+def test_a_layer_shows_its_own_weights_and_their_gradient(digits, layer, name):
+    run = dw.live(trainer_for(digits, lambda: branching(Gain)), steps=2, layer=layer)
+    run.wait()
+    snapshot = run.trainer.probe(examples=32, image=0)
+    for tab, card, arrays in [
+        ("Overview", "filters", snapshot.weights),
+        ("Gradients", "weight_gradients", snapshot.weight_gradients),
+    ]:
+        chart = frame_of(run, tab)[card]
+        assert chart.title.endswith(name) and "has none" not in chart.note
+        assert_array_equal(chart.values.ravel()[:4], arrays[name].ravel()[:4])
+
+
+def test_the_compiled_diagram_has_the_edges_of_a_residual_block(digits):
+    run = dw.live(trainer_for(digits), steps=0)
+    run._selection.select(compiled=True)
+    nodes = frame_of(run, "Network")["diagram"].nodes
+    (add,) = [node for node in nodes if len(node.inputs) == 2]
+    assert {nodes[row].layers[-1] for row in add.inputs} == {"relu", "block.body.1"}
+    assert [node.inputs for node in nodes if node is not add][1:] == [
+        [row - 1] for row, node in enumerate(nodes) if row and node is not add
+    ]
 
 
 def test_every_tab_has_a_still(digits):
@@ -124,9 +190,9 @@ def test_a_failure_stops_the_run_is_raised_and_can_be_mended(digits, device):
     run = dw.live(trainer, steps=30)
     with pytest.raises(FloatingPointError, match="not finite"):
         run.wait()
-    assert (run.state, run._scene.tab) == ("failed", "Diagnosis")
+    assert (run.state, run._selection.tab) == ("failed", "Diagnosis")
     assert "NaN" in frame_of(run, "Diagnosis")["findings"].rows[0][0]
-    assert all(size_of(frame_of(run, tab)) for tab in tabs.TABS)
+    assert_every_tab_has_its_cards(run)
     run.change(lr=0.01)
     run.reset()
     run.wait()
@@ -192,7 +258,7 @@ def test_a_million_steps_make_a_small_frame(digits):
     rows = np.ones((10**6, len(RECORD)))
     rows[765_432] = 9
     run.trainer.history._append(rows)
-    frame = tabs.TABS["Overview"].curves(run._scene, run._loop)
+    frame = tabs.TABS["Overview"].curves(run._selection, run._loop)
     assert size_of(frame) < 12_000 and frame["loss"].series[0].high.max() == 9
 
 

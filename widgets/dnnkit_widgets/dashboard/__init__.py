@@ -5,7 +5,7 @@ loop.py       the thread that trains. It alone starts, pauses and ends a run
 output.py     the cell's output: the widget, and the picture that a saved notebook keeps
 dashboard.py  the view: when to send a frame, and what its commands do
 pages.py      whether any browser page still shows the view
-scene.py      the tab, layer and image that the user has chosen
+selection.py  the tab, layer and image that the user has chosen
 tabs/         what each tab shows
 parts/        the browser components that only the dashboard needs
 """

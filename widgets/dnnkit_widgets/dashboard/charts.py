@@ -1,4 +1,4 @@
-"""The kinds of chart that only the dashboard has. `parts/` draws them live, `stills.py` still."""
+"""The kinds of chart that only the dashboard has. `parts/` and `stills.py` draw them."""
 
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
@@ -19,8 +19,8 @@ class PagedMaps(HeatMap):
 
 
 @dataclass
-class Contest(Bars):
-    """The times of a race, the algorithms that may be asked for, and the one that was.
+class RaceBars(Bars):
+    """The times of a race, the algorithms that can be chosen, and the requested one.
 
     Where there was no race, `summary` says why.
     """

@@ -10,7 +10,7 @@ from dnnkit_widgets import jupyter
 from dnnkit_widgets.dashboard import tabs
 from dnnkit_widgets.dashboard.loop import Loop
 from dnnkit_widgets.dashboard.pages import Pages
-from dnnkit_widgets.dashboard.scene import Scene
+from dnnkit_widgets.dashboard.selection import Selection
 from dnnkit_widgets.dashboard.tabs.rewind import settings_for
 from dnnkit_widgets.dashboard.tabs.status import controls, status
 from dnnkit_widgets.drawing.frames import Frame
@@ -28,13 +28,13 @@ class Dashboard(View):
     stylesheet = Path(__file__).with_name("dashboard.css")
     caption = "dnnkit dashboard"
 
-    def __init__(self, loop: Loop, scene: Scene, close_run: Callable[[], None]) -> None:
-        self._loop, self._scene, self._close_run = loop, scene, close_run
+    def __init__(self, loop: Loop, selection: Selection, close_run: Callable[[], None]) -> None:
+        self._loop, self._selection, self._close_run = loop, selection, close_run
         self._submit: Callable[[Callable[[], None]], Any] = loop.submit
         self.pages = Pages()
         self._cell_is_running = jupyter.cell_is_running()
         self._panel: Frame = {}  # the cards that come from probing the network
-        self._panel_tab = scene.tab
+        self._panel_tab = selection.tab
         self._panel_version: object = None
         self._frame_version: object = None
         self._frame_due = self._probe_due = 0.0
@@ -45,14 +45,14 @@ class Dashboard(View):
     def frame(self) -> Frame:
         if self._last_frame:
             return self._last_frame
-        scene, loop = self._scene, self._loop
-        if self._panel_tab != scene.tab:
+        selection, loop = self._selection, self._loop
+        if self._panel_tab != selection.tab:
             self._probe()
         return {
-            "tab": scene.tab,
-            "status": status(loop, scene.problem),
+            "tab": selection.tab,
+            "status": status(loop, selection.probe_error),
             "controls": controls(loop),
-            "curves": tabs.TABS[scene.tab].curves(scene, loop),
+            "curves": tabs.TABS[selection.tab].curves(selection, loop),
             "panel": self._panel,
         }
 
@@ -67,12 +67,12 @@ class Dashboard(View):
         if loop.state == "training":
             if now < self._frame_due or not self.wants_frame:
                 return False
-        elif self._frame_version == self._version() and not self._scene.is_unfinished:
+        elif self._frame_version == self._version() and not self._selection.is_unfinished:
             return False
         self._frame_due = max(min(self._frame_due, now) + _FRAME_SECONDS, now + _FRAME_SECONDS / 2)
         self._frame_version = self._version()
         try:
-            is_stale = self._panel_version != self._version() or self._scene.is_unfinished
+            is_stale = self._panel_version != self._version() or self._selection.is_unfinished
             if is_stale and (loop.state != "training" or now >= self._probe_due):
                 self._probe()
             self.refresh()
@@ -84,7 +84,7 @@ class Dashboard(View):
         """Show only this picture from now on, and keep no reference to the run."""
         self._last_frame, self._panel = {"closed": True, "png": png}, {}
         self._submit = lambda action: action()
-        del self._loop, self._scene, self._close_run
+        del self._loop, self._selection, self._close_run
         self.refresh()
         if not self.pages:
             self.close()
@@ -103,12 +103,12 @@ class Dashboard(View):
             self.close()
 
     def _version(self) -> tuple[int, int]:
-        return self._loop.version, self._scene.version
+        return self._loop.version, self._selection.version
 
     def _probe(self) -> None:
         began = time.monotonic()
-        self._panel_tab, self._panel_version = self._scene.tab, self._version()
-        self._panel = tabs.panel(self._scene, self._loop, self._panel_tab)
+        self._panel_tab, self._panel_version = self._selection.tab, self._version()
+        self._panel = tabs.panel(self._selection, self._loop, self._panel_tab)
         seconds = time.monotonic() - began
         # The wait has a limit, because a first probe may be slow from compiling kernels.
         longest_wait = max(1.0, 10 * (self._loop.step_seconds or 0))
@@ -145,7 +145,7 @@ class Dashboard(View):
     # ---- Commands of the tabs. Their inputs are part of the panel, so they probe at once.
 
     def on_select(self, tab: str | None = None, **choices: Any) -> None:
-        self._scene.select(tab=tab and tabs.checked(tab), **choices)
+        self._selection.select(tab=tab and tabs.checked(tab), **choices)
         self._probe()
 
     def on_algorithm(self, layer: str, direction: str, name: str) -> None:

@@ -240,7 +240,9 @@ class Loop:
         self.version += 1
         try:
             if steps > 0:  # Another cell may have trained past the goal.
-                if self.schedule_has_ended:  # More steps at a rate of 0 would learn nothing.
+                if trainer.step < self._first_goal:
+                    steps = min(steps, self._first_goal - trainer.step)
+                elif self.schedule_has_ended:  # More steps at a rate of 0 would learn nothing.
                     self._removed_schedule = trainer.schedule
                     self.timeline.change(schedule=None)
                 began = time.perf_counter()

@@ -11,7 +11,7 @@ from dnnkit_widgets import jupyter
 from dnnkit_widgets.dashboard import tabs
 from dnnkit_widgets.dashboard.dashboard import Dashboard
 from dnnkit_widgets.dashboard.loop import Loop
-from dnnkit_widgets.dashboard.scene import Scene
+from dnnkit_widgets.dashboard.selection import Selection
 from dnnkit_widgets.dashboard.tabs.status import headline
 from dnnkit_widgets.drawing.display import Displays, picture_output
 
@@ -27,8 +27,8 @@ _painter = ThreadPoolExecutor(1, "dnnkit stills")  # A picture takes too long to
 class Output:
     """For scripts, and for notebooks that a program runs: one picture, drawn at the end."""
 
-    def __init__(self, loop: Loop, scene: Scene) -> None:
-        self._loop, self._scene = loop, scene
+    def __init__(self, loop: Loop, selection: Selection) -> None:
+        self._loop, self._selection = loop, selection
         self._picture_version: object = None
         self._handle = None
 
@@ -42,7 +42,7 @@ class Output:
 
     def prepare_figure(self, tab: str) -> Callable[[], "Figure"]:
         """Probe the network now, and return a function that draws the tab in any thread."""
-        frame, title = tabs.whole_frame(self._scene, self._loop, tab), headline(self._loop)
+        frame, title = tabs.whole_frame(self._selection, self._loop, tab), headline(self._loop)
 
         def draw() -> "Figure":
             from dnnkit_widgets.dashboard.stills import sheet
@@ -62,22 +62,22 @@ class Output:
             self.show_end()
 
     def _picture_is_stale(self) -> bool:
-        return self._picture_version != (self._loop.version, self._scene.version)
+        return self._picture_version != (self._loop.version, self._selection.version)
 
     def _start_picture(self) -> "Future[str]":
         from dnnkit_widgets.drawing.stills import to_png
 
-        self._picture_version = self._loop.version, self._scene.version
-        draw = self.prepare_figure(self._scene.tab)
+        self._picture_version = self._loop.version, self._selection.version
+        draw = self.prepare_figure(self._selection.tab)
         return _painter.submit(lambda: to_png(draw()))
 
 
 class LiveOutput(Output):
     """For a person: the dashboard, in as many cells as it is displayed in."""
 
-    def __init__(self, loop: Loop, scene: Scene, close_run: Callable[[], None]) -> None:
-        super().__init__(loop, scene)
-        self.view = Dashboard(loop, scene, close_run)
+    def __init__(self, loop: Loop, selection: Selection, close_run: Callable[[], None]) -> None:
+        super().__init__(loop, selection)
+        self.view = Dashboard(loop, selection, close_run)
         self._displays = Displays(self.view)
         self._png: Future[str] = Future()
         self._active_at = self._picture_at = time.monotonic()

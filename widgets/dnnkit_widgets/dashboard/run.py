@@ -18,7 +18,7 @@ from dnnkit_widgets.dashboard import tabs
 from dnnkit_widgets.dashboard.dashboard import UNSEEN
 from dnnkit_widgets.dashboard.loop import Loop
 from dnnkit_widgets.dashboard.output import LiveOutput, Output
-from dnnkit_widgets.dashboard.scene import Scene
+from dnnkit_widgets.dashboard.selection import Selection
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -52,8 +52,8 @@ def live(
     if speed is not None and not (isinstance(speed, Real) and speed > 0):
         raise ValueError(f"speed must be a number of steps a second above zero, not {speed!r}")
     count = trainer.steps_for(epochs, steps)
-    scene = Scene(trainer)
-    scene.select(tab=tabs.checked(tab), layer=layer)
+    selection = Selection(trainer)
+    selection.select(tab=tabs.checked(tab), layer=layer)
 
     now = jupyter.current_execution()
     for run in list(_open_runs):
@@ -63,17 +63,17 @@ def live(
         elif run.trainer.model is trainer.model:
             run.close()
     limit = speed if speed and jupyter.is_attended() else math.inf
-    return Run(Loop(trainer, count, limit, paused), scene)
+    return Run(Loop(trainer, count, limit, paused), selection)
 
 
 class Run:
     """A training run behind a dashboard, from `live`. `await run` waits for its end."""
 
-    def __init__(self, loop: Loop, scene: Scene) -> None:
-        self._loop, self._scene = loop, scene
+    def __init__(self, loop: Loop, selection: Selection) -> None:
+        self._loop, self._selection = loop, selection
         self._execution, self._attended = jupyter.current_execution(), jupyter.is_attended()
         self._output = (
-            LiveOutput(loop, scene, self._close) if self._attended else Output(loop, scene)
+            LiveOutput(loop, selection, self._close) if self._attended else Output(loop, selection)
         )
         self._output.display()
         loop.on_end = self._on_end  # This reference keeps a run alive while it trains.
@@ -130,7 +130,7 @@ class Run:
 
     def still(self, *, tab: str | None = None) -> "Figure":
         """A tab as a matplotlib figure; by default, the one that is open."""
-        name = tabs.checked(tab or self._scene.tab)
+        name = tabs.checked(tab or self._selection.tab)
         return self._call(partial(self._output.prepare_figure, name))()
 
     def wait(self, *, timeout: float | None = None) -> None:
@@ -192,7 +192,7 @@ class Run:
 
     def _on_end(self) -> None:
         if isinstance(self._loop.error, FloatingPointError):
-            self._scene.select(tab="Diagnosis")
+            self._selection.select(tab="Diagnosis")
         self._output.show_end()
 
     def _close(self, *, was_cleared: bool = False) -> None:

@@ -8,11 +8,11 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.patches import Rectangle
 
-from dnnkit_widgets.dashboard.charts import Contest, Diagram, Gallery, Ridges
+from dnnkit_widgets.dashboard.charts import Diagram, Gallery, RaceBars, Ridges
 from dnnkit_widgets.drawing.charts import Bars, Table, Unit
 from dnnkit_widgets.drawing.stills import COLOURS, draw, height, plain, sheet
 
-__all__ = ["sheet"]  # Import it from here, and it knows the charts below.
+__all__ = ["sheet"]  # Importing it from here also registers the charts below.
 
 
 height.register(Gallery, lambda chart: 0.3 + 1.0 * math.ceil(len(chart.pictures) / chart.across))
@@ -37,7 +37,7 @@ def _gallery(chart: Gallery, axes: Axes) -> None:
 
 
 @draw.register
-def _contest(chart: Contest, axes: Axes) -> None:
+def _race_bars(chart: RaceBars, axes: Axes) -> None:
     if chart.labels:
         draw.dispatch(Bars)(chart, axes)
     else:
@@ -49,9 +49,9 @@ def _contest(chart: Contest, axes: Axes) -> None:
 @draw.register
 def _ridges(chart: Ridges, axes: Axes) -> None:
     rows = len(chart.steps)
-    look: dict[str, Any] = {"facecolor": "#bcd8f0", "edgecolor": COLOURS["blue"], "lw": 0.8}
+    options: dict[str, Any] = {"facecolor": "#bcd8f0", "edgecolor": COLOURS["blue"], "lw": 0.8}
     for row, (centres, heights) in enumerate(zip(chart.centres, chart.heights, strict=True)):
-        axes.fill_between(centres, -row, max(rows / 2, 1) * heights - row, **look)
+        axes.fill_between(centres, -row, max(rows / 2, 1) * heights - row, **options)
     labelled = range(0, rows, rows // 8 + 1)
     axes.set_yticks([-row for row in labelled], [f"{chart.steps[row]:,}" for row in labelled])
     axes.set_xlabel(chart.x.label, size=8)

@@ -1,4 +1,4 @@
-// Charts stand in titled cards, on a grid twelve columns wide.
+// Charts are in titled cards, on a grid twelve columns wide.
 
 import { element, setText } from "./dom.js";
 

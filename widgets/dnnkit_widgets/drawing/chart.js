@@ -44,7 +44,7 @@ export class Chart {
     this.element.addEventListener("themechange", restyle);
     new ResizeObserver(([{ contentRect }]) => {
       this.#width = Math.floor(contentRect.width);
-      requestAnimationFrame(restyle); // Drawing may change the height: not inside the observer.
+      requestAnimationFrame(restyle); // Drawing may resize, so do it outside the observer.
     }).observe(this.element);
   }
 

@@ -1,6 +1,6 @@
-"""Descriptions of charts: what to show, with nothing about how.
+"""Descriptions of charts: their data, labels and axes.
 
-A component in the browser and a function in `stills.py` each know how to draw one.
+A component in the browser and a function in `stills.py` draw each kind.
 """
 
 import math
@@ -24,7 +24,7 @@ class Chart:
 
 @dataclass
 class Axis:
-    """An axis fits its data, except at an end that is given. `names` stand at 1, 2, 3 and so on."""
+    """An axis fits its data, except at an end that is given. `names` label 1, 2, 3 and so on."""
 
     label: str = ""
     _: KW_ONLY
@@ -45,7 +45,7 @@ class Mark:
 
 @dataclass
 class Series:
-    """A curve, perhaps in a band from `low` to `high`. Without a name it is not in the legend."""
+    """A curve, with an optional band from `low` to `high`. The legend omits it if unnamed."""
 
     name: str
     x: Numbers
@@ -59,7 +59,7 @@ class Series:
 
 @dataclass
 class Lines(Chart):
-    """`marks` stand at values of x and `guides` at values of y. `names` name each x, in order."""
+    """`marks` are at values of x, and `guides` at values of y. `names` name each x, in order."""
 
     series: Sequence[Series]
     x: Axis
@@ -84,7 +84,7 @@ class Bars(Chart):
 
 @dataclass
 class Span:
-    """A named stretch of an axis."""
+    """A named range of an axis."""
 
     low: float
     high: float
@@ -123,7 +123,7 @@ class HeatMap(Chart):
     """Matrices of shape (tiles, rows, columns) on one colour scale, which ignores NaN and infinity.
 
     Without a `palette`, values of both signs get the diverging one. `numbers` writes each value in
-    its cell where it fits. `stride` says that only every so many rows and columns were sent, and
+    its cell where it fits. `stride` says that only every n-th row and column was sent, and
     `flat` that the cells are one long vector, folded, whose numbering starts at `first`.
     """
 

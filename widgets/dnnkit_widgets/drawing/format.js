@@ -1,4 +1,4 @@
-// Numbers as people like to read them.
+// Formatting numbers for display.
 
 const minus = (text) => text.replaceAll("-", "−");
 

@@ -13,7 +13,7 @@ def pack(value: Any, buffers: list[bytes]) -> Any:
     """Return `value` as JSON data, appending its arrays to `buffers`. view.js unpacks it."""
     if isinstance(value, np.generic):
         value = value.item()
-    if isinstance(value, float) and not math.isfinite(value):  # JSON has no words for these.
+    if isinstance(value, float) and not math.isfinite(value):  # JSON has no NaN or infinity.
         return {"$number": str(value).replace("inf", "Infinity").replace("nan", "NaN")}
     if value is None or isinstance(value, str | int | float):
         return value

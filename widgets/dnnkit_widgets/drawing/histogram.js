@@ -31,7 +31,7 @@ export class Histogram extends Chart {
     });
   }
 
-  /** A named stretch of the axis: a ribbon above the plot, and a tint beneath it. */
+  /** A named range of the axis: a ribbon above the plot, and a tint beneath it. */
   #drawSpan(pen, { low, high, text, colour }, row, theme) {
     const { box, x } = this.axes;
     const [left, right] = [Math.max(x(low), box.left), Math.min(x(high), box.right)];

@@ -3,6 +3,9 @@
 import { drawAxes, extent, rule, write } from "./axes.js";
 import { Chart } from "./chart.js";
 
+const LEGEND_ROW = 15; // pixels
+const Y_AXIS_ROOM = 60;
+
 /** The index of the value nearest to `target`, after `toPixel`. */
 function nearest(values, toPixel, target) {
   let best = 0;
@@ -16,6 +19,7 @@ export class LineChart extends Chart {
   draw(pen, size, theme) {
     const { series, guides, x: xAxis, y: yAxis } = this.spec;
     const heights = series.flatMap((line) => [line.y, line.low ?? [], line.high ?? []]);
+    const legend = this.#placeLegend(pen, size.width - Y_AXIS_ROOM);
     this.axes = drawAxes(pen, size, theme, {
       xAxis,
       yAxis,
@@ -24,14 +28,14 @@ export class LineChart extends Chart {
         xAxis,
       ),
       yExtent: extent([...heights, guides.map((guide) => guide.at)], yAxis),
-      top: 22,
+      top: 22 + LEGEND_ROW * (legend.at(-1)?.row ?? 0),
     });
     // The cursor visits every x that any series has.
     this.stops = [...new Set(series.flatMap((line) => [...line.x]))].sort((a, b) => a - b);
     this.itemCount = this.stops.length;
 
     const colours = series.map((line, index) => theme[line.colour] ?? theme.series(index));
-    this.#drawLegend(pen, colours, theme);
+    this.#drawLegend(pen, legend, colours, theme);
     this.#drawMarks(pen, theme);
     const { box, x } = this.axes;
     if (this.cursor !== null) {
@@ -79,18 +83,26 @@ export class LineChart extends Chart {
     pen.restore();
   }
 
-  #drawLegend(pen, colours, theme) {
-    const { box } = this.axes;
-    const named = this.spec.series.filter((line) => line.name);
-    const fit = (box.right - box.left) / Math.min(named.length, 3) - 26;
-    let left = box.left;
-    this.spec.series.forEach(({ name }, index) => {
-      if (!name) return;
-      pen.fillStyle = colours[index];
-      pen.fillRect(left, 6, 10, 3);
-      write(pen, name, left + 14, 8, { colour: theme.ink, align: "left", fit });
-      left += Math.min(pen.measureText(name).width, fit) + 26;
+  /** Where each named series goes in the legend. A name that does not fit starts a new row. */
+  #placeLegend(pen, width) {
+    let [left, row] = [0, 0];
+    return this.spec.series.flatMap(({ name }, index) => {
+      if (!name) return [];
+      const length = pen.measureText(name).width + 26;
+      if (left > 0 && left + length > width) [left, row] = [0, row + 1];
+      left += length;
+      return [{ name, index, row, left: left - length }];
     });
+  }
+
+  #drawLegend(pen, legend, colours, theme) {
+    const { box } = this.axes;
+    const style = { colour: theme.ink, align: "left", fit: box.right - box.left };
+    for (const { name, index, row, left } of legend) {
+      pen.fillStyle = colours[index];
+      pen.fillRect(box.left + left, 6 + LEGEND_ROW * row, 10, 3);
+      write(pen, name, box.left + left + 14, 8 + LEGEND_ROW * row, style);
+    }
   }
 
   #drawMarks(pen, theme) {
@@ -100,11 +112,11 @@ export class LineChart extends Chart {
       rule(pen, box.left, y(at), box.right, y(at), colour, [4, 3]);
       write(pen, text, box.right, y(at) - 7, { colour, align: "right" });
     }
-    let lastLabel = -Infinity;
-    for (const { at, text } of this.spec.marks) {
+    let nextLabel = Infinity; // Of marks that are close together, the last has the label.
+    for (const { at, text } of this.spec.marks.toReversed()) {
       rule(pen, x(at), box.top, x(at), box.bottom, colour, [2, 3]);
-      if (x(at) - lastLabel < 12) continue; // The tooltip still has it.
-      lastLabel = x(at);
+      if (nextLabel - x(at) < 12) continue; // The tooltip still shows it.
+      nextLabel = x(at);
       const fit = box.bottom - box.top;
       write(pen, text, x(at) + 8, box.bottom - 3, { colour, align: "left", turned: true, fit });
     }

@@ -1,9 +1,9 @@
-// anywidget loads a single module from a string, where "./axes.js" has nothing to be relative to.
+// anywidget loads a single module from a string, which cannot import "./axes.js".
 // So Python sends every module that a view needs, and this file gives each an address of its own.
 
 const RELATIVE_IMPORT = /from "(\.{1,2}\/[^"]+)"/g;
 
-// A browser never unloads a module. Sharing addresses keeps re-run cells from piling up copies.
+// A browser never unloads a module. Sharing addresses avoids a new copy for each re-run cell.
 globalThis.dnnkitModules ??= new Map();
 const addressOfSource = globalThis.dnnkitModules;
 
@@ -25,7 +25,7 @@ function link(modules) {
 }
 
 export default {
-  /** JupyterLab never frees a closed widget's model, which also remembers its previous values. */
+  /** Empty a closed widget's model, which JupyterLab never frees. It keeps two values of each. */
   initialize({ model }) {
     return () => {
       for (const nothing of [[], null]) model.set("_modules", nothing);

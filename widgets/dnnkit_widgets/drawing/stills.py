@@ -49,7 +49,7 @@ def plain(text: str) -> str:
 
 
 def sheet(frame: Frame, *, rows: Sequence[str] | None = None, title: str = "") -> Figure:
-    """Draw a frame's charts. Each of `rows` names some to stand side by side: "loss accuracy"."""
+    """Draw a frame's charts. Each of `rows` names the charts of one row: "loss accuracy"."""
     charts = {name: chart for name, chart in frame.items() if isinstance(chart, Chart)}
     if rows is None:
         names = list(charts)
@@ -81,7 +81,7 @@ def to_png(figure: Figure) -> str:
 
 @singledispatch
 def height(chart: Chart) -> float:
-    """The height in inches that a chart would like."""
+    """The height in inches that a chart needs."""
     return _ROW_HEIGHT
 
 
@@ -131,10 +131,12 @@ def _lines(chart: Lines, axes: Axes) -> None:
             axes.fill_between(line.x, *band, color=colour, alpha=0.18, lw=0)
     rule: dict[str, Any] = {"color": COLOURS["muted"], "lw": 0.8, "ls": ":"}
     label: dict[str, Any] = {"color": COLOURS["muted"], "size": 7, "clip_on": True}
-    for mark in chart.marks:
+    next_label, label_width = math.inf, np.ptp(axes.get_xlim()) / 40
+    for mark in reversed(chart.marks):  # Of marks that are close together, the last has the label.
         axes.axvline(mark.at, **rule)
-        place = axes.get_xaxis_transform()
-        axes.text(mark.at, 0.02, plain(mark.text), transform=place, rotation=90, **label)
+        if mark.at < next_label - label_width:
+            next_label, place = mark.at, axes.get_xaxis_transform()
+            axes.text(mark.at, 0.02, plain(mark.text), transform=place, rotation=90, **label)
     for guide in chart.guides:
         axes.axhline(guide.at, **rule)
         place = axes.get_yaxis_transform()
@@ -142,7 +144,7 @@ def _lines(chart: Lines, axes: Axes) -> None:
     if any(line.name for line in chart.series):
         axes.legend(fontsize=7.5, frameon=False)
     if chart.y.log and not np.isfinite(axes.dataLim.y1):
-        axes.set_ylim(0.1, 1)  # A log axis cannot be fitted to nothing.
+        axes.set_ylim(0.1, 1)  # A log axis without data needs limits.
     axes.grid(axis="y", color="#eceef0")
     _apply(chart.x, axes, "x")
     _apply(chart.y, axes, "y")
@@ -180,7 +182,7 @@ def _histogram(chart: Histogram, axes: Axes) -> None:
 def _heat_map(chart: HeatMap, axes: Axes) -> None:
     tiles, rows, columns = chart.values.shape
     across = min(tiles, math.ceil(math.sqrt(1.4 * tiles * rows / columns)))
-    across = math.ceil(tiles / math.ceil(tiles / across))  # so that the last row is not bare
+    across = math.ceil(tiles / math.ceil(tiles / across))  # so that the last row is nearly full
 
     def corner(tile: int) -> tuple[int, int]:
         return tile // across * (rows + 1), tile % across * (columns + 1)

@@ -40,7 +40,7 @@ class View(anywidget.AnyWidget):
 
     script: ClassVar[Path]
     stylesheet: ClassVar[Path | None] = None
-    caption: ClassVar[str] = "dnnkit widget"  # stands for the widget where only text can be shown
+    caption: ClassVar[str] = "dnnkit widget"  # shown where only text can be shown
 
     _esm = (_HERE / "loader.js").read_text("utf-8")  # Given a path, anywidget never frees a view.
     _modules: Any = traitlets.List().tag(sync=True)

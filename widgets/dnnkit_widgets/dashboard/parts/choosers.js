@@ -6,13 +6,13 @@ import { element, setText } from "../../drawing/dom.js";
 import { number } from "../../drawing/format.js";
 import { button, menu, slider, toggle } from "../../drawing/inputs.js";
 
-/** The race for one direction of a convolution, and a menu that overrules it. */
+/** The race for one direction of a convolution, and a menu to choose another algorithm. */
 export function algorithmCard(direction, send) {
   let layer = "";
   const choice = menu("use", (name) => send("algorithm", { layer, direction, name }));
   const [bars, summary] = [new BarChart(), element("p")];
   const chart = {
-    element: element("div.dk-race", {}, bars.element, summary, choice.element),
+    element: element("div.dk-algorithms", {}, bars.element, summary, choice.element),
     update(race) {
       layer = race.layer;
       bars.element.hidden = race.labels.length === 0;

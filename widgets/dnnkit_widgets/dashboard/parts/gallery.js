@@ -1,4 +1,4 @@
-// Images with what the network takes them for. Shows a `Gallery` of charts.py.
+// Images with the network's predictions. Shows a `Gallery` of charts.py.
 
 import { arrowKeysPress, element, listIn, setText } from "../../drawing/dom.js";
 

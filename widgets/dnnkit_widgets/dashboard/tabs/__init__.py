@@ -1,6 +1,6 @@
-"""The tabs. tabs.js lays out each one's cards; here, two functions fill them.
+"""The tabs. tabs.js arranges each tab's cards, and two functions here make their contents.
 
-`curves` reads only the history, which costs next to nothing. `panel` looks inside the network.
+`curves` reads only the history, which is fast. `panel` probes the network.
 """
 
 from collections.abc import Callable, Sequence
@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from dnnkit import backend
 from dnnkit_widgets.dashboard.loop import Loop
-from dnnkit_widgets.dashboard.scene import Scene
+from dnnkit_widgets.dashboard.selection import Selection
 from dnnkit_widgets.dashboard.tabs import (
     activations,
     curves,
@@ -22,18 +22,18 @@ from dnnkit_widgets.dashboard.tabs import (
 )
 from dnnkit_widgets.drawing.frames import Frame
 
-Filler = Callable[[Scene, Loop], Frame]
+CardMaker = Callable[[Selection, Loop], Frame]
 
 
 class Tab(NamedTuple):
-    """`rows` lay out the still, below any findings: each names cards that stand side by side."""
+    """Each of `rows` names the cards of one row in the tab's matplotlib picture."""
 
-    curves: Filler
-    panel: Filler
+    curves: CardMaker
+    panel: CardMaker
     rows: Sequence[str]
 
 
-def _nothing(scene: Scene, loop: Loop) -> Frame:
+def _nothing(selection: Selection, loop: Loop) -> Frame:
     return {}
 
 
@@ -59,7 +59,7 @@ TABS = {
         precision.history, precision.panel, ["exponents", "losses underflow", "loss scale_history"]
     ),
     "Predictions": Tab(
-        _nothing, predictions.panel, ["confusion mistakes", "predictions", "seen verdict"]
+        _nothing, predictions.panel, ["confusion mistakes", "predictions", "seen probabilities"]
     ),
     "Diagnosis": Tab(curves.loss_and_accuracy, diagnosis.panel, ["loss flow"]),
     "Rewind": Tab(rewind.history, rewind.panel, ["branches", "events"]),
@@ -72,24 +72,26 @@ def checked(tab: str) -> str:
     return tab
 
 
-def panel(scene: Scene, loop: Loop, tab: str) -> Frame:
-    """A look that fails is reported on the page. It does not stop the run, or hide its error."""
-    scene.problem, scene.is_unfinished = "", False
+def panel(selection: Selection, loop: Loop, tab: str) -> Frame:
+    """Probe the network for a tab. An error is shown on the page, and does not stop the run."""
+    selection.probe_error, selection.is_unfinished = "", False
     try:
         with backend.lock:
-            return TABS[tab].panel(scene, loop)
+            return TABS[tab].panel(selection, loop)
     except Exception as error:
-        scene.problem = f"This tab cannot look inside the network. {type(error).__name__}: {error}"
+        selection.probe_error = (
+            f"This tab cannot probe the network. {type(error).__name__}: {error}"
+        )
         return {}
 
 
-def whole_frame(scene: Scene, loop: Loop, tab: str) -> Frame:
-    """For a still, which cannot leave anything for later."""
-    before = scene.problem, scene.is_unfinished
-    frame = panel(scene, loop, tab)
-    while scene.is_unfinished and not scene.problem:
-        frame = panel(scene, loop, tab)
-    if scene.problem:
-        frame = diagnosis.trouble(scene.problem)
-    scene.problem, scene.is_unfinished = before
-    return frame | TABS[tab].curves(scene, loop)
+def whole_frame(selection: Selection, loop: Loop, tab: str) -> Frame:
+    """All cards of a tab, including work that `panel` would leave for the next frames."""
+    before = selection.probe_error, selection.is_unfinished
+    frame = panel(selection, loop, tab)
+    while selection.is_unfinished and not selection.probe_error:
+        frame = panel(selection, loop, tab)
+    if selection.probe_error:
+        frame = diagnosis.probe_failure(selection.probe_error)
+    selection.probe_error, selection.is_unfinished = before
+    return frame | TABS[tab].curves(selection, loop)

@@ -1,4 +1,4 @@
-"""Activations: one layer's maps and how their values have spread; and the health of all layers."""
+"""Activations: one layer's maps and histograms, and statistics of all layers."""
 
 import numpy as np
 
@@ -7,44 +7,44 @@ from dnnkit.training import Snapshot
 from dnnkit.training.inspection.snapshot import past_activations
 from dnnkit_widgets.dashboard.charts import Ridges
 from dnnkit_widgets.dashboard.loop import Loop
-from dnnkit_widgets.dashboard.scene import Scene
+from dnnkit_widgets.dashboard.selection import Selection
 from dnnkit_widgets.dashboard.tabs import curves, maps
 from dnnkit_widgets.dashboard.tabs.overview import strip
 from dnnkit_widgets.drawing.charts import Axis, Bars, Colour, Lines, Series
 from dnnkit_widgets.drawing.frames import Frame
 
-_MOST_RIDGES, _MOST_BARS, _MOST_CHANNELS = 16, 12, 256
+_MAX_RIDGES, _MAX_BARS, _MAX_CHANNELS = 16, 12, 256
 
 
-def panel(scene: Scene, loop: Loop) -> Frame:
-    snapshot, layer = scene.snapshot(), scene.layer
+def panel(selection: Selection, loop: Loop) -> Frame:
+    snapshot, layer = selection.snapshot(), selection.layer
     spread = {name: values.std for name, values in snapshot.activations.statistics.items()}
     return {
-        "layers": strip(scene),
+        "layers": strip(selection),
         "activations": maps.feature_maps(
-            f"Output of {layer}", snapshot.activations, layer, first=scene.channel, room=20_000
+            f"Output of {layer}", snapshot.activations, layer, first=selection.channel, room=20_000
         ),
-        "over_time": _over_time(scene, loop, snapshot),
+        "over_time": _over_time(selection, loop, snapshot),
         "spread": curves.by_depth("Spread of the outputs", spread, Axis("std", log=True), "blue"),
         "idle": _idle(snapshot),
-        **_batch_norm(scene, snapshot),
+        **_batch_norm(selection, snapshot),
     }
 
 
-def _over_time(scene: Scene, loop: Loop, snapshot: Snapshot) -> Ridges:
-    """The past comes from the states kept for rewinding, a few of them in each frame."""
-    layer, timeline = scene.layer, loop.timeline
+def _over_time(selection: Selection, loop: Loop, snapshot: Snapshot) -> Ridges:
+    """Histograms at the states kept for rewinding. Each frame computes only a few new ones."""
+    layer, timeline = selection.layer, loop.timeline
     states = [timeline.states[step] for step in timeline.steps if step < snapshot.step]
-    histograms, allowance = {}, 1 if loop.state == "training" else 4
-    for state in states[:: len(states) // (_MOST_RIDGES + 1) + 1]:
-        known = scene.notes_on.setdefault(state, {})
-        if layer not in known and allowance:
-            arrays = past_activations(scene.trainer, state, snapshot.examples)
-            known[layer], allowance = arrays.histogram(layer), allowance - 1
+    histograms, budget = {}, 1 if loop.state == "training" else 4
+    for state in states[:: len(states) // (_MAX_RIDGES + 1) + 1]:
+        known = selection.cache_by_object.setdefault(state, {})
+        if layer not in known and budget:
+            arrays = past_activations(selection.trainer, state, snapshot.examples)
+            known[layer], budget = arrays.histogram(layer), budget - 1
         if layer in known:
             histograms[state.step] = known[layer]
         else:
-            scene.is_unfinished = True
+            selection.is_unfinished = True
     histograms[snapshot.step] = snapshot.activations.histogram(layer)
 
     rows = histograms.values()
@@ -64,7 +64,7 @@ def _over_time(scene: Scene, loop: Loop, snapshot: Snapshot) -> Ridges:
 
 def _idle(snapshot: Snapshot) -> Bars | None:
     shares = snapshot.dead | snapshot.saturated
-    worst = set(sorted(shares, key=shares.__getitem__, reverse=True)[:_MOST_BARS])
+    worst = set(sorted(shares, key=shares.__getitem__, reverse=True)[:_MAX_BARS])
     if not (names := [name for name in snapshot.activations if name in worst]):
         return None
     colours: list[Colour] = ["orange" if name in snapshot.dead else "purple" for name in names]
@@ -78,14 +78,14 @@ def _idle(snapshot: Snapshot) -> Bars | None:
     )
 
 
-def _batch_norm(scene: Scene, snapshot: Snapshot) -> Frame:
-    place = scene.nearest(lambda layer: isinstance(layer, BatchNorm))
+def _batch_norm(selection: Selection, snapshot: Snapshot) -> Frame:
+    place = selection.nearest(lambda layer: isinstance(layer, BatchNorm))
     if place is None or place.name not in snapshot.batch_norms:
         return {}
     norm = snapshot.batch_norms[place.name]
 
     def chart(what: str, batch: np.ndarray, running: np.ndarray | None) -> Lines:
-        channels = np.arange(min(len(batch), _MOST_CHANNELS))
+        channels = np.arange(min(len(batch), _MAX_CHANNELS))
         name = f"these {snapshot.examples} examples"
         lines = [Series(name, channels, batch[channels], colour="blue", style="points")]
         if running is not None:

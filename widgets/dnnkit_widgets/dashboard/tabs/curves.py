@@ -9,22 +9,29 @@ import numpy as np
 from dnnkit.training import History
 from dnnkit.training.inspection.statistics import Condenser
 from dnnkit_widgets.dashboard.loop import Loop
-from dnnkit_widgets.dashboard.scene import Scene
+from dnnkit_widgets.dashboard.selection import Selection
 from dnnkit_widgets.drawing.charts import Axis, Colour, Lines, Mark, Series
 from dnnkit_widgets.drawing.frames import Frame
 
-_MOST_POINTS, _MOST_MARKS = 300, 40
+_MAX_POINTS, _MAX_MARKS = 300, 40
 
 
 def series(
-    scene: Scene, history: History, column: str, name: str, colour: Colour, band: bool = True
+    selection: Selection,
+    history: History,
+    column: str,
+    name: str,
+    colour: Colour,
+    band: bool = True,
 ) -> Series:
     """One column of a history. Where a point stands for many steps, a band shows their range.
 
-    Curves without a band are for comparing, so they get fewer points, and with that less noise.
+    Curves without a band are for comparing runs, so they have fewer points and less noise.
     """
-    most = _MOST_POINTS if band else _MOST_POINTS // 3
-    condense = scene.notes_on.setdefault(history, {}).setdefault((column, most), Condenser(most))
+    most = _MAX_POINTS if band else _MAX_POINTS // 3
+    condense = selection.cache_by_object.setdefault(history, {}).setdefault(
+        (column, most), Condenser(most)
+    )
     steps, mean, low, high = condense(getattr(history, column))
     if band and condense.width > 1:
         return Series(name, steps, mean, low=low, high=high, colour=colour)
@@ -32,41 +39,43 @@ def series(
 
 
 def over_steps(title: str, loop: Loop, lines: list[Series], y: Axis, **more: Any) -> Lines:
-    """The axis leaves room for the steps to come, and changes that were made by hand are marked."""
+    """A chart over the steps, with room for those to come and a mark at each change."""
     history = loop.timeline.future or loop.trainer.history
-    marks = [Mark(event.step, event.text) for event in history.events[-_MOST_MARKS:]]
+    marks = [Mark(event.step, event.text) for event in history.events[-_MAX_MARKS:]]
     if history is not loop.trainer.history:
         marks.append(Mark(loop.trainer.step, "you are here"))
-    reach = max([1, *(line.x[-1] for line in lines if len(line.x))])
-    x = Axis("step", unit="count", low=0, high=max(reach, min(loop.goal, max(2 * reach, 500))))
+    last_step = max([1, *(line.x[-1] for line in lines if len(line.x))])
+    x = Axis(
+        "step", unit="count", low=0, high=max(last_step, min(loop.goal, max(2 * last_step, 500)))
+    )
     return Lines(title, lines, x, y, marks=sorted(marks, key=lambda mark: mark.at), **more)
 
 
-def _with_tests(scene: Scene, history: History, column: str) -> list[Series]:
-    tests = history.evaluations[:: -(len(history.evaluations) // _MOST_POINTS + 1)][::-1]
+def _with_tests(selection: Selection, history: History, column: str) -> list[Series]:
+    tests = history.evaluations[:: -(len(history.evaluations) // _MAX_POINTS + 1)][::-1]
     steps, values = np.array([(t.step, getattr(t, column)) for t in tests]).reshape(-1, 2).T
     return [
-        series(scene, history, column, "training batch", "blue"),
+        series(selection, history, column, "training batch", "blue"),
         Series("test images", steps, values, colour="orange", style="linked"),
     ]
 
 
-def loss(scene: Scene, loop: Loop) -> Lines:
+def loss(selection: Selection, loop: Loop) -> Lines:
     return over_steps(
-        "Loss", loop, _with_tests(scene, loop.trainer.history, "loss"), Axis(log=True)
+        "Loss", loop, _with_tests(selection, loop.trainer.history, "loss"), Axis(log=True)
     )
 
 
-def loss_and_accuracy(scene: Scene, loop: Loop) -> Frame:
-    """A model that reconstructs has no accuracy, so the length of its gradient takes that place."""
+def loss_and_accuracy(selection: Selection, loop: Loop) -> Frame:
+    """For a model without an accuracy, the second chart shows the gradient's norm."""
     history = loop.trainer.history
     if loop.trainer.classifies:
-        lines, y = _with_tests(scene, history, "accuracy"), Axis(unit="percent", low=0, high=1)
+        lines, y = _with_tests(selection, history, "accuracy"), Axis(unit="percent", low=0, high=1)
         second = over_steps("Accuracy", loop, lines, y)
     else:
-        lines = [series(scene, history, "gradient_norm", "", "purple")]
+        lines = [series(selection, history, "gradient_norm", "", "purple")]
         second = over_steps("Length of the gradient", loop, lines, Axis(log=True))
-    return {"loss": loss(scene, loop), "accuracy": second}
+    return {"loss": loss(selection, loop), "accuracy": second}
 
 
 def by_depth(
@@ -76,7 +85,7 @@ def by_depth(
     depths, heights = np.arange(1, len(values) + 1), np.array(list(values.values()), float)
     guides = [guide.at for guide in more.get("guides", ())]
     shown = [*heights[np.isfinite(heights) & (heights > 0)], *guides]
-    if y.log and shown:  # Whole decades, two at least: then the axis rests, and level looks level.
+    if y.log and shown:  # Two or more whole powers of ten, so that the axis seldom moves.
         low, high = np.log10([min(shown), max(shown)])
         spare = max(1.1 - (high - low), 0.1) / 2
         y = replace(y, low=10 ** np.floor(low - spare), high=10 ** np.ceil(high + spare))

@@ -1,15 +1,15 @@
-"""Diagnosis: the library's findings, beside the two charts that most of them rest on."""
+"""Diagnosis: the library's findings, with the loss curve and the gradient flow."""
 
 import time
 
 from dnnkit.training import Diagnosis, Snapshot
 from dnnkit_widgets.dashboard.loop import Loop
-from dnnkit_widgets.dashboard.scene import Scene
+from dnnkit_widgets.dashboard.selection import Selection
 from dnnkit_widgets.dashboard.tabs.gradients import flow
 from dnnkit_widgets.drawing.charts import Table
 from dnnkit_widgets.drawing.frames import Frame
 
-_READING_TIME = 1.0  # seconds for which the words stand still
+_READING_TIME = 1.0  # seconds between updates of the text, so that it can be read
 _CHECKED = (
     "Checked: NaN, the learning rate, dead and saturated units, vanishing and exploding gradients, "
     "the initial loss, the last layer, underflow, overflow, a constant answer and overfitting."
@@ -21,17 +21,17 @@ def _table(rows: list[list[str]], note: str = "") -> Table:
     return Table("Diagnosis", columns, rows, note=note)  # type: ignore[arg-type]
 
 
-def trouble(problem: str) -> Frame:
+def probe_failure(problem: str) -> Frame:
     return {"findings": _table([["The probe failed", problem, ""]])}
 
 
-def panel(scene: Scene, loop: Loop) -> Frame:
-    until, findings = scene.notes.get("findings", (0, None))
+def panel(selection: Selection, loop: Loop) -> Frame:
+    until, findings = selection.cache.get("findings", (0, None))
     if loop.state == "training" and time.monotonic() < until:
-        return {"findings": findings, "flow": flow(scene.snapshot())}
+        return {"findings": findings, "flow": flow(selection.snapshot())}
     # A step that has failed needs its whole batch: any one example may be the cause.
-    snapshot = Snapshot(scene.trainer, None if loop.error else 4 * scene.examples)
+    snapshot = Snapshot(selection.trainer, None if loop.error else 4 * selection.examples)
     rows = [[f.title, f.evidence, f.advice[0].upper() + f.advice[1:]] for f in snapshot.diagnosis]
     findings = _table(rows or [[Diagnosis.HEALTHY, _CHECKED, ""]], f"at step {snapshot.step:,}")
-    scene.notes["findings"] = time.monotonic() + _READING_TIME, findings
-    return {"findings": findings, "flow": flow(scene.snapshot())}
+    selection.cache["findings"] = time.monotonic() + _READING_TIME, findings
+    return {"findings": findings, "flow": flow(selection.snapshot())}

@@ -1,10 +1,10 @@
-"""Gradients: one layer's maps, and how the gradient fares on its way back through all layers."""
+"""Gradients: one layer's maps, and the size of the gradient at every layer."""
 
 import math
 
 from dnnkit.training import Snapshot
 from dnnkit_widgets.dashboard.loop import Loop
-from dnnkit_widgets.dashboard.scene import Scene
+from dnnkit_widgets.dashboard.selection import Selection
 from dnnkit_widgets.dashboard.tabs import curves, maps
 from dnnkit_widgets.dashboard.tabs.overview import scale_note, strip, weight_card
 from dnnkit_widgets.drawing.charts import Axis, HeatMap, Lines, Mark, Table
@@ -15,13 +15,15 @@ def flow(snapshot: Snapshot) -> Lines:
     return curves.by_depth("Gradient flow", snapshot.flow, Axis("length", log=True), "purple")
 
 
-def panel(scene: Scene, loop: Loop) -> Frame:
-    snapshot, layer, weight = scene.snapshot(), scene.layer, scene.weight_name()
-    look: Frame = {"first": scene.channel, "palette": "signed", "note": scale_note(snapshot)}
+def panel(selection: Selection, loop: Loop) -> Frame:
+    snapshot, layer, weight = selection.snapshot(), selection.layer, selection.weight_name()
+    options: Frame = {"first": selection.channel, "palette": "signed", "note": scale_note(snapshot)}
     saliency, stride = snapshot.saliency, maps.stride_for(snapshot.saliency.shape, 64)
     frame = {
-        "layers": strip(scene),
-        "gradients": maps.feature_maps(f"Gradient at {layer}", snapshot.gradients, layer, **look),
+        "layers": strip(selection),
+        "gradients": maps.feature_maps(
+            f"Gradient at {layer}", snapshot.gradients, layer, **options
+        ),
         "saliency": HeatMap("Saliency", saliency[None, ::stride, ::stride], stride=stride),
         "flow": flow(snapshot),
         "updates": curves.by_depth(
@@ -35,7 +37,7 @@ def panel(scene: Scene, loop: Loop) -> Frame:
     }
     if weight and weight in snapshot.weight_gradients:
         title = f"Gradient of {weight}"
-        frame["weight_gradients"] = weight_card(scene, title, snapshot.weight_gradients, weight)
+        frame["weight_gradients"] = weight_card(selection, title, snapshot.weight_gradients, weight)
     return frame
 
 

@@ -1,4 +1,4 @@
-"""Which part of an array to show. A frame has room for some thousands of values, not millions."""
+"""Which part of an array to show. A frame can hold only some thousands of values."""
 
 import math
 from typing import Any
@@ -19,11 +19,12 @@ def stride_for(size: tuple[int, ...], longest: int = _LONGEST_SIDE) -> int:
 
 
 def share(part: int, whole: int) -> str:
+    """Such as "16 of 64", or "64" if that is all of them."""
     return f"{part:,}" if part == whole else f"{part:,} of {whole:,}"
 
 
 def feature_maps(
-    title: str, arrays: Arrays, name: str, *, first: int = 0, room: int = 7000, **look: Any
+    title: str, arrays: Arrays, name: str, *, first: int = 0, room: int = 7000, **options: Any
 ) -> PagedMaps:
     """A layer's channels for the first example of the batch, from channel `first` on."""
     channels, *size = arrays.shape(name)[1:] or (1,)
@@ -40,16 +41,16 @@ def feature_maps(
 
     if math.prod(size) == 1:
         values = folded(arrays.part(name, (0, page)))
-        look |= {"flat": True, "first": first, "numbers": channels <= 24}
+        options |= {"flat": True, "first": first, "numbers": channels <= 24}
     elif len(size) == 1:
         values = arrays.part(name, (0, page, slice(each)))[None]
-        look |= {"y_label": "channel", "row_labels": list(map(str, shown))}
+        options |= {"y_label": "channel", "row_labels": list(map(str, shown))}
     else:
         middle = [n // 2 for n in size[:-2]]  # of a volume, one slice
         values = arrays.part(name, (0, page, *middle, every, every))
-        look |= {"stride": stride, "tile_labels": [f"channel {c}" for c in shown]}
+        options |= {"stride": stride, "tile_labels": [f"channel {c}" for c in shown]}
 
-    notes = [look.pop("note", "")]
+    notes = [options.pop("note", "")]
     if len(shown) < channels:
         notes.append(f"{len(shown)} of {channels:,}")
     if stride > 1:
@@ -59,7 +60,7 @@ def feature_maps(
         for start in range(0, channels, per_page)
     ]
     note = " · ".join(filter(None, notes))
-    return PagedMaps(title, values, note=note, pages=pages, page=first, **look)
+    return PagedMaps(title, values, note=note, pages=pages, page=first, **options)
 
 
 def weight_maps(title: str, arrays: Arrays, name: str, image_shape: tuple[int, ...]) -> HeatMap:
@@ -96,21 +97,21 @@ def distribution(title: str, arrays: Arrays, name: str, colour: Colour) -> Histo
     return Histogram(title, counts, low, high, Axis(), colour=colour, note=note)
 
 
-def sizes(title: str, exponents: Exponents, least: tuple[int, int], **look: Any) -> Histogram:
-    """Gradients differ too widely for equal bins: these are powers of two, over `least` or more."""
+def sizes(title: str, exponents: Exponents, least: tuple[int, int], **options: Any) -> Histogram:
+    """A histogram with a bin for each power of two. It covers at least the exponents `least`."""
     powers = exponents.POWERS
     held = np.append(powers[exponents.counts > 0], least)
     shown = (powers >= held.min() // 10 * 10) & (powers < held.max() // 10 * 10 + 10)
     low, high = powers[shown][[0, -1]]
-    x = Axis(look.pop("label", ""), unit="log2")
-    return Histogram(title, exponents.counts[shown], low, high + 1, x, colour="purple", **look)
+    x = Axis(options.pop("label", ""), unit="log2")
+    return Histogram(title, exponents.counts[shown], low, high + 1, x, colour="purple", **options)
 
 
 def gradient_sizes(arrays: Arrays, name: str) -> Histogram:
     exponents = arrays.exponents(name)
-    spoilt = exponents.not_finite
-    zeros = 1 - (exponents.counts.sum() + spoilt) / math.prod(arrays.shape(name))
-    note = f"{spoilt:,} not finite" if spoilt else f"{zeros:.0%} are zero"
+    not_finite = exponents.not_finite
+    zeros = 1 - (exponents.counts.sum() + not_finite) / math.prod(arrays.shape(name))
+    note = f"{not_finite:,} not finite" if not_finite else f"{zeros:.0%} are zero"
     return sizes("Gradient sizes", exponents, (-30, -1), note=note)
 
 

@@ -5,37 +5,39 @@ from dnnkit._util.units import format_shape
 from dnnkit.plan import Plan
 from dnnkit_widgets.dashboard.charts import Diagram, Node
 from dnnkit_widgets.dashboard.loop import Loop
-from dnnkit_widgets.dashboard.scene import Scene
-from dnnkit_widgets.dashboard.tabs.overview import family_of, inspection, kind_of
+from dnnkit_widgets.dashboard.selection import Selection
+from dnnkit_widgets.dashboard.tabs.overview import family_of, kind_of, layer_cards
 from dnnkit_widgets.drawing.frames import Frame
 
 
-def panel(scene: Scene, loop: Loop) -> Frame:
-    plan = scene.trainer.plan
+def panel(selection: Selection, loop: Loop) -> Frame:
+    plan = selection.trainer.plan
     key = (plan.dtype, *(c.algorithm for chosen in plan.choices.values() for c in chosen.values()))
-    if scene.notes.get("profiled") != key:  # Timing every step is slow, so it is done once.
-        compiled = _as_compiled(scene, plan)
-        scene.notes |= {"profiled": key, "nodes": (_as_written(scene, compiled), compiled)}
-    nodes = scene.notes["nodes"][scene.compiled]
+    if selection.cache.get("profiled") != key:  # Timing every step is slow, so it is done once.
+        compiled = _as_compiled(selection, plan)
+        selection.cache |= {"profiled": key, "nodes": (_as_written(selection, compiled), compiled)}
+    nodes = selection.cache["nodes"][selection.compiled]
     total = sum(node.parameters for node in nodes)
-    note = f"{total:,} parameters · times of both passes, on a batch of {scene.trainer.batch_size}"
-    diagram = Diagram("Layers", nodes, scene.compiled, scene.layer, note=note)
-    return {"diagram": diagram, **inspection(scene, loop, scene.snapshot())}
+    note = (
+        f"{total:,} parameters · times of both passes, on a batch of {selection.trainer.batch_size}"
+    )
+    diagram = Diagram("Layers", nodes, selection.compiled, selection.layer, note=note)
+    return {"diagram": diagram, **layer_cards(selection, loop, selection.snapshot())}
 
 
 def _parameter_count(layer: nn.Layer) -> int:
     return sum(parameter.data.size for parameter in layer.parameters().values())
 
 
-def _as_compiled(scene: Scene, plan: Plan) -> list[Node]:
+def _as_compiled(selection: Selection, plan: Plan) -> list[Node]:
     seconds: dict[str, float] = {}
     for timing in plan.profile().timings:
         seconds[timing.step.name] = seconds.get(timing.step.name, 0) + timing.seconds
-    first = next(iter(scene.places.values()))
+    first = next(iter(selection.places.values()))
     nodes = [Node(first.name, "Input", "other", format_shape(first.shape), [], layers=[first.name])]
     rows: dict[str, int] = {}  # of the steps so far; any other name is the input, in row 0
     for step in (step for step in plan.steps if step.direction == "forward"):
-        layers = [scene.places[name].layer for name in step.layers]
+        layers = [selection.places[name].layer for name in step.layers]
         choices = plan.choices.get(step.layers[0], {}) if layers else {}
         algorithms = dict.fromkeys(choice.algorithm.name for choice in choices.values())
         nodes.append(
@@ -56,13 +58,13 @@ def _as_compiled(scene: Scene, plan: Plan) -> list[Node]:
     return nodes
 
 
-def _as_written(scene: Scene, compiled: list[Node]) -> list[Node]:
-    """Layers that run as one step have one time, which the first of them shows."""
+def _as_written(selection: Selection, compiled: list[Node]) -> list[Node]:
+    """A row for each layer. Fused layers have one time, shown in the first one's row."""
     steps = {name: step for step in compiled for name in step.layers}
-    rows, nodes = {name: row for row, name in enumerate(scene.places)}, []
-    for name, place in scene.places.items():
+    rows, nodes = {name: row for row, name in enumerate(selection.places)}, []
+    for name, place in selection.places.items():
         layer, step = place.layer, steps[name]
-        leads = step.layers[0] == name
+        is_first = step.layers[0] == name
         nodes.append(
             Node(
                 name,
@@ -73,8 +75,8 @@ def _as_written(scene: Scene, compiled: list[Node]) -> list[Node]:
                 layers=[name],
                 tooltip=repr(layer) if layer else "",
                 parameters=_parameter_count(layer) if layer else 0,
-                seconds=step.seconds if leads else None,
-                algorithm=step.algorithm if leads else f"fused with {step.layers[0]}",
+                seconds=step.seconds if is_first else None,
+                algorithm=step.algorithm if is_first else f"fused with {step.layers[0]}",
             )
         )
     return nodes

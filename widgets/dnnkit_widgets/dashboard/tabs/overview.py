@@ -1,4 +1,4 @@
-"""Overview: the curves, one layer from all sides, and some test images."""
+"""Overview: the curves, the chosen layer's arrays, and some test images."""
 
 from typing import Any
 
@@ -9,7 +9,7 @@ from dnnkit.nn.batch_norm import BatchNorm
 from dnnkit.training import Snapshot
 from dnnkit.training.inspection.snapshot import Arrays
 from dnnkit_widgets.dashboard.loop import Loop
-from dnnkit_widgets.dashboard.scene import Scene
+from dnnkit_widgets.dashboard.selection import Selection
 from dnnkit_widgets.dashboard.tabs import maps, predictions, races
 from dnnkit_widgets.drawing.charts import HeatMap
 from dnnkit_widgets.drawing.frames import Frame
@@ -20,7 +20,7 @@ def kind_of(layer: nn.Layer | None) -> str:
 
 
 def family_of(layer: nn.Layer | None) -> str:
-    """What gives a layer its colour."""
+    """The group of layers that it belongs to, which decides its colour."""
     if isinstance(layer, BatchNorm):
         return "normalisation"
     if isinstance(layer, Activation):
@@ -30,9 +30,9 @@ def family_of(layer: nn.Layer | None) -> str:
     return "weights" if layer and layer.parameters() else "other"
 
 
-def strip(scene: Scene) -> list[dict[str, Any]]:
-    if "strip" not in scene.notes:
-        scene.notes["strip"] = [
+def strip(selection: Selection) -> list[dict[str, Any]]:
+    if "strip" not in selection.cache:
+        selection.cache["strip"] = [
             {
                 "name": place.name,
                 "kind": kind_of(place.layer),
@@ -40,42 +40,42 @@ def strip(scene: Scene) -> list[dict[str, Any]]:
                 "shape": format_shape(place.shape),
                 "description": repr(place.layer) if place.layer else "standardised pixels",
             }
-            for place in scene.places.values()
+            for place in selection.places.values()
         ]
-    return [chip | {"chosen": chip["name"] == scene.layer} for chip in scene.notes["strip"]]
+    return [chip | {"chosen": chip["name"] == selection.layer} for chip in selection.cache["strip"]]
 
 
 def scale_note(snapshot: Snapshot) -> str:
     return "" if snapshot.loss_scale == 1 else f"× {snapshot.loss_scale:g}"
 
 
-def weight_card(scene: Scene, title: str, arrays: Arrays, name: str) -> HeatMap:
+def weight_card(selection: Selection, title: str, arrays: Arrays, name: str) -> HeatMap:
     """Maps of a parameter, with a note if it belongs to another layer than the chosen one."""
-    card = maps.weight_maps(title, arrays, name, scene.trainer.data.train.images.shape[1:])
-    if not scene.has_weights:
-        card.note = " · ".join(filter(None, [f"{scene.layer} has none", card.note]))
+    card = maps.weight_maps(title, arrays, name, selection.trainer.data.train.images.shape[1:])
+    if not selection.has_weights:
+        card.note = " · ".join(filter(None, [f"{selection.layer} has none", card.note]))
     return card
 
 
-def inspection(scene: Scene, loop: Loop, snapshot: Snapshot) -> Frame:
+def layer_cards(selection: Selection, loop: Loop, snapshot: Snapshot) -> Frame:
     """The chosen layer's output for the chosen image, its gradient, its filters and algorithms."""
-    layer, weight = scene.layer, scene.weight_name()
+    layer, weight = selection.layer, selection.weight_name()
     return {
         "activations": maps.feature_maps(f"Output of {layer}", snapshot.activations, layer),
         "gradients": maps.feature_maps(
             "Its gradient", snapshot.gradients, layer, palette="signed", note=scale_note(snapshot)
         ),
-        "filters": weight and weight_card(scene, weight, snapshot.weights, weight),
-        **races.contests(scene, loop),
-        **predictions.gallery(scene),
+        "filters": weight and weight_card(selection, weight, snapshot.weights, weight),
+        **races.race_cards(selection, loop),
+        **predictions.gallery(selection),
     }
 
 
-def panel(scene: Scene, loop: Loop) -> Frame:
-    snapshot, layer, weight = scene.snapshot(), scene.layer, scene.weight_name()
+def panel(selection: Selection, loop: Loop) -> Frame:
+    snapshot, layer, weight = selection.snapshot(), selection.layer, selection.weight_name()
     return {
-        "layers": strip(scene),
-        **inspection(scene, loop, snapshot),
+        "layers": strip(selection),
+        **layer_cards(selection, loop, snapshot),
         "activation_histogram": maps.distribution("Outputs", snapshot.activations, layer, "blue"),
         "gradient_histogram": maps.gradient_sizes(snapshot.gradients, layer),
         "weight_histogram": weight and maps.distribution(weight, snapshot.weights, weight, "green"),

@@ -1,11 +1,11 @@
-"""Strokes on the pad, made into an image in the way that MNIST's digits were."""
+"""Convert strokes on the pad to an image, scaled and centred like MNIST's digits."""
 
 import numpy as np
 from PIL import Image, ImageDraw
 
 _CANVAS = 280
-_FILL = 20 / 28  # of the image's side, that a digit's longer side takes
-_PEN = 0.13  # of that side
+_FILL = 20 / 28  # the digit's longer side, as a share of the image's side
+_PEN = 0.13  # the pen's width, as a share of the digit's longer side
 
 
 def to_image(strokes: list[list[list[float]]], shape: tuple[int, ...]) -> np.ndarray:

@@ -5,21 +5,21 @@ import operator
 
 from dnnkit.training.inspection.statistics import representable
 from dnnkit_widgets.dashboard.loop import Loop
-from dnnkit_widgets.dashboard.scene import Scene
+from dnnkit_widgets.dashboard.selection import Selection
 from dnnkit_widgets.dashboard.tabs import curves, maps
 from dnnkit_widgets.drawing.charts import Axis, Span, Table
 from dnnkit_widgets.drawing.frames import Frame
 
 
-def history(scene: Scene, loop: Loop) -> Frame:
+def history(selection: Selection, loop: Loop) -> Frame:
     trainer, setting = loop.trainer, loop.trainer.loss_scale_setting
-    scales = [curves.series(scene, trainer.history, "loss_scale", "", "green", band=False)]
+    scales = [curves.series(selection, trainer.history, "loss_scale", "", "green", band=False)]
     return {
-        "loss": curves.loss(scene, loop),
+        "loss": curves.loss(selection, loop),
         "scale_history": curves.over_steps("Loss scale", loop, scales, Axis(log=True)),
         "loss_scale": {
             "title": "Scale the loss",
-            "note": "every gradient moves with it; only float16 has anything to gain",
+            "note": "it multiplies every gradient, which helps only in float16",
             "scale": trainer.loss_scale,
             "stops": sorted({*(2.0**exponent for exponent in range(25)), trainer.loss_scale}),
             "dynamic": setting == "dynamic" or (setting, trainer.precision) == ("auto", "float16"),
@@ -27,8 +27,8 @@ def history(scene: Scene, loop: Loop) -> Frame:
     }
 
 
-def panel(scene: Scene, loop: Loop) -> Frame:
-    snapshot = scene.snapshot()
+def panel(selection: Selection, loop: Loop) -> Frame:
+    snapshot = selection.snapshot()
     total = functools.reduce(operator.add, snapshot.exponents.values())
     formats = ("float16", "bfloat16")
     lost = {name: each.underflow("float16") for name, each in snapshot.exponents.items()}

@@ -1,4 +1,4 @@
-"""Predictions: what the network makes of the test images, and of a drawing."""
+"""Predictions: the network's answers for the test images and for a drawing."""
 
 import time
 
@@ -10,13 +10,13 @@ from dnnkit.training import Trainer
 from dnnkit.training.inspection.exam import probabilities
 from dnnkit_widgets.dashboard.charts import Gallery, Picture
 from dnnkit_widgets.dashboard.loop import Loop
-from dnnkit_widgets.dashboard.scene import Scene
+from dnnkit_widgets.dashboard.selection import Selection
 from dnnkit_widgets.dashboard.tabs import maps
 from dnnkit_widgets.dashboard.tabs.pad import to_image
 from dnnkit_widgets.drawing.charts import Axis, Bars, Colour, HeatMap
 from dnnkit_widgets.drawing.frames import Frame
 
-_MOST_CLASSES, _MISTAKES, _STAGES = 20, 18, 4
+_MAX_CLASSES, _MISTAKES, _STAGES = 20, 18, 4
 _IDLE_SECONDS = 0.05  # that a frame may spend on test images when there is no training to delay
 
 
@@ -35,16 +35,16 @@ def _picture(trainer: Trainer, index: int, guess: int, confidence: float) -> Pic
     return Picture(int(index), said, detail, tooltip, wrong=bool(guess != label))
 
 
-def gallery(scene: Scene) -> Frame:
+def gallery(selection: Selection) -> Frame:
     """A row of test images. Long names of classes need more room, so then there are fewer."""
-    trainer, classifies = scene.trainer, scene.trainer.classifies
+    trainer, classifies = selection.trainer, selection.trainer.classifies
     across = 10 if classifies and max(map(len, trainer.data.classes)) > 3 else 16
     images = trainer.data.test.images[: across if classifies else across // 2]
-    _ = trainer.plan  # Inference takes up its algorithms, and so needs no races of its own.
+    _ = trainer.plan  # Inference reuses this plan's algorithms, so it runs no races.
     if classifies:
-        chances = enumerate(probabilities(trainer, images))
+        predicted = enumerate(probabilities(trainer, images))
         title = "Test images"
-        pictures = [_picture(trainer, index, p.argmax(), p.max()) for index, p in chances]
+        pictures = [_picture(trainer, index, p.argmax(), p.max()) for index, p in predicted]
     else:
         outputs = trainer.predict(Split(images, np.zeros(len(images), np.int64)))
         drawn = np.nan_to_num(outputs).reshape(images.shape).clip(0, 1)
@@ -54,22 +54,22 @@ def gallery(scene: Scene) -> Frame:
             Picture(i // 2, ("in", "out")[i % 2], "", "", False) for i in range(len(images))
         ]
     note, small = "click one to follow it through the network", maps.thumbnails(images)
-    return {"predictions": Gallery(title, small, pictures, scene.image, across, note=note)}
+    return {"predictions": Gallery(title, small, pictures, selection.image, across, note=note)}
 
 
-def panel(scene: Scene, loop: Loop) -> Frame:
-    trainer = scene.trainer
+def panel(selection: Selection, loop: Loop) -> Frame:
+    trainer = selection.trainer
     if not trainer.classifies:
-        return gallery(scene) | _passage(scene)
+        return gallery(selection) | _stages(selection)
     _ = trainer.plan
-    _revise(scene, loop)
-    exam, test = scene.exam, trainer.data.test
-    classes, counts = exam.confusion(_MOST_CLASSES)
+    _update_answers(selection, loop)
+    exam, test = selection.exam, trainer.data.test
+    classes, counts = exam.confusion(_MAX_CLASSES)
     names, wrong = [_class_name(trainer, label) for label in classes], exam.mistakes()
     worst, asked = wrong[:_MISTAKES], int((exam.guesses >= 0).sum())
     answers = zip(exam.indices[worst], exam.guesses[worst], exam.confidence[worst], strict=True)
     note = f"{maps.share(asked, len(test))} test images"
-    if len(classes) < list(scene.places.values())[-1].shape[0]:
+    if len(classes) < list(selection.places.values())[-1].shape[0]:
         note += f", the {len(classes)} most confused classes"
     return {
         "confusion": HeatMap(
@@ -88,51 +88,58 @@ def panel(scene: Scene, loop: Loop) -> Frame:
             "Worst mistakes",
             maps.thumbnails(test.images[exam.indices[worst]]),
             [_picture(trainer, *answer) for answer in answers],
-            scene.image,
+            selection.image,
             across=6,
             note=f"the most confident of {len(wrong):,}",
         ),
-        **_passage(scene),
+        **_stages(selection),
     }
 
 
-def _revise(scene: Scene, loop: Loop) -> None:
+def _update_answers(selection: Selection, loop: Loop) -> None:
     """While training, one batch of test images a frame. Otherwise, until all are up to date."""
-    version, left = scene.notes.get("exam", (None, 0))
-    left = left if version == loop.version else scene.exam.batches
+    version, left = selection.cache.get("exam", (None, 0))
+    left = left if version == loop.version else selection.exam.batches
     until = time.monotonic() + _IDLE_SECONDS * (loop.state != "training")
     while left:
-        scene.exam.ask()
+        selection.exam.ask()
         left -= 1
         if time.monotonic() > until:
             break
-    scene.notes["exam"], scene.is_unfinished = (loop.version, left), left > 0
+    selection.cache["exam"], selection.is_unfinished = (loop.version, left), left > 0
 
 
-def _passage(scene: Scene) -> Frame:
-    """The drawing, or else the chosen test image, on its way through the network."""
-    trainer, test = scene.trainer, scene.trainer.data.test
+def _stages(selection: Selection) -> Frame:
+    """Some layers' outputs for the drawing, or else for the chosen test image."""
+    trainer, test = selection.trainer, selection.trainer.data.test
     image = (
-        to_image(scene.strokes, test.images.shape[1:])
-        if scene.follows_drawing
-        else test.images[scene.image]
+        to_image(selection.strokes, test.images.shape[1:])
+        if selection.follows_drawing
+        else test.images[selection.image]
     )
-    snapshot, names = scene.snapshot(Split(image[None], np.zeros(1, np.int64))), list(scene.places)
-    source = "your drawing" if scene.follows_drawing else f"test image {scene.image}"
+    snapshot, names = (
+        selection.snapshot(Split(image[None], np.zeros(1, np.int64))),
+        list(selection.places),
+    )
+    source = "your drawing" if selection.follows_drawing else f"test image {selection.image}"
     frame: Frame = {
-        "pad": {"title": "Draw here", "strokes": scene.strokes},
+        "pad": {"title": "Draw here", "strokes": selection.strokes},
         "seen": maps.feature_maps(
             "Input", snapshot.activations, names[0], palette="grey", note=source
         ),
     }
-    stages = [n for n, p in scene.places.items() if isinstance(p.layer, Activation)] or names[1:]
+    stages = [n for n, p in selection.places.items() if isinstance(p.layer, Activation)] or names[
+        1:
+    ]
     depths = np.linspace(0, len(stages) - 1, _STAGES).round().astype(int)
     for stage, name in enumerate(dict.fromkeys(stages[depth] for depth in depths)):
         frame[f"stage_{stage}"] = maps.feature_maps(name, snapshot.activations, name, room=5000)
     if trainer.classifies:
-        chances = probabilities(trainer, image[None])[0]
-        shown = np.sort(np.argsort(-chances)[:10])
-        colours: list[Colour] = ["blue" if c == chances.argmax() else "muted" for c in shown]
+        predicted = probabilities(trainer, image[None])[0]
+        shown = np.sort(np.argsort(-predicted)[:10])
+        colours: list[Colour] = ["blue" if c == predicted.argmax() else "muted" for c in shown]
         labels, axis = [_class_name(trainer, c) for c in shown], Axis(unit="percent", low=0, high=1)
-        frame["verdict"] = Bars("Verdict", labels, chances[shown].round(4), axis, colours=colours)
+        frame["probabilities"] = Bars(
+            "Probabilities", labels, predicted[shown].round(4), axis, colours=colours
+        )
     return frame

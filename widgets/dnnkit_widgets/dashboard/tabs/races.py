@@ -1,4 +1,4 @@
-"""The algorithm that runs each direction of a convolution, and those that it beat."""
+"""The algorithm that runs each direction of a convolution, and the times of the others."""
 
 import functools
 from typing import Any
@@ -8,9 +8,9 @@ from dnnkit._util.units import format_bytes
 from dnnkit.kernels.conv import DIRECTIONS, Algorithm, ConvProblem
 from dnnkit.tuning import Rejected, usable_settings
 from dnnkit.tuning.registry import candidates
-from dnnkit_widgets.dashboard.charts import Contest
+from dnnkit_widgets.dashboard.charts import RaceBars
 from dnnkit_widgets.dashboard.loop import Loop
-from dnnkit_widgets.dashboard.scene import Scene
+from dnnkit_widgets.dashboard.selection import Selection
 from dnnkit_widgets.drawing.charts import Axis
 from dnnkit_widgets.drawing.frames import Frame
 
@@ -26,29 +26,29 @@ def refusal(algorithm: Algorithm, problem: ConvProblem, deterministic: bool) -> 
     return ""
 
 
-def contests(scene: Scene, loop: Loop) -> Frame:
-    if (place := scene.convolution) is None:
+def race_cards(selection: Selection, loop: Loop) -> Frame:
+    if (place := selection.convolution) is None:
         return {}
-    chosen = scene.trainer.plan.choices.get(place.name)
+    chosen = selection.trainer.plan.choices.get(place.name)
     if chosen is None:  # a student's subclass, which the plan runs as it is
         return {}
-    return {d: _contest(scene, loop, place.name, d, chosen.get(d)) for d in DIRECTIONS}
+    return {d: _race_bars(selection, loop, place.name, d, chosen.get(d)) for d in DIRECTIONS}
 
 
-def _contest(
-    scene: Scene, loop: Loop, layer: str, direction: str, choice: tuning.Choice | None
-) -> Contest:
+def _race_bars(
+    selection: Selection, loop: Loop, layer: str, direction: str, choice: tuning.Choice | None
+) -> RaceBars:
     title, axis = f"{layer} {direction.replace('_', ' ')}", Axis(unit="seconds", low=0)
     if choice is None:
         cause = "it is frozen" if direction == "backward_weights" else "no layer before it learns"
         why = f"Not needed: {cause}."
-        return Contest(title, [], [], axis, layer=layer, options=[], requested="", summary=why)
+        return RaceBars(title, [], [], axis, layer=layer, options=[], requested="", summary=why)
 
     requested, running = loop.timeline.algorithm(layer, direction), choice.algorithm.name
-    if choice.race and requested == "auto":  # Forcing one runs no race, so remember this one.
-        scene.notes["race", choice.problem] = choice.race
-    race = scene.notes.get(("race", choice.problem))
-    ranked, deterministic = race.ranked if race else [], scene.trainer.deterministic
+    if choice.race and requested == "auto":  # A forced algorithm has no race, so keep this one.
+        selection.cache["race", choice.problem] = choice.race
+    race = selection.cache.get(("race", choice.problem))
+    ranked, deterministic = race.ranked if race else [], selection.trainer.deterministic
 
     options: list[dict[str, Any]] = [
         {"value": "auto", "label": "the fixed rule" if deterministic else "the fastest"}
@@ -61,7 +61,7 @@ def _contest(
             {"value": name, "label": f"{name}: {why}" if why else name, "disabled": bool(why)}
         )
     how = "as you asked" if requested == running else "by a fixed rule, without a race"
-    return Contest(
+    return RaceBars(
         title,
         [entry.name for entry in ranked],
         [entry.seconds for entry in ranked],

@@ -5,7 +5,7 @@ from typing import Any
 from dnnkit import optim
 from dnnkit.tuning.registry import candidates
 from dnnkit_widgets.dashboard.loop import Loop
-from dnnkit_widgets.dashboard.scene import Scene
+from dnnkit_widgets.dashboard.selection import Selection
 from dnnkit_widgets.dashboard.tabs import curves
 from dnnkit_widgets.dashboard.tabs.races import refusal
 from dnnkit_widgets.dashboard.tabs.status import later_changes
@@ -22,14 +22,14 @@ _OPTIMIZERS = {
 }
 
 
-def history(scene: Scene, loop: Loop) -> Frame:
+def history(selection: Selection, loop: Loop) -> Frame:
     timeline, step = loop.timeline, loop.trainer.step
     whole = timeline.future or loop.trainer.history
     lines = [
-        curves.series(scene, branch.history, "loss", branch.name, colour, band=False)
+        curves.series(selection, branch.history, "loss", branch.name, colour, band=False)
         for branch, colour in zip(timeline.branches, _COLOURS, strict=False)
     ]
-    lines.append(curves.series(scene, whole, "loss", timeline.name, "blue", band=False))
+    lines.append(curves.series(selection, whole, "loss", timeline.name, "blue", band=False))
     steps = sorted({*timeline.steps, step})
     events = [[event.text, event.step] for event in reversed(whole.events[-50:])]
     return {
@@ -41,14 +41,14 @@ def history(scene: Scene, loop: Loop) -> Frame:
     }
 
 
-def panel(scene: Scene, loop: Loop) -> Frame:
-    trainer = scene.trainer
+def panel(selection: Selection, loop: Loop) -> Frame:
+    trainer = selection.trainer
     rates = [f"{rate:g}" for rate in sorted({*_RATES, loop.first_rate})]
     precisions = [p for p in ("float16", "bfloat16", "float32") if p != trainer.precision]
     changes = {"learning rate": rates, "optimiser": list(_OPTIMIZERS), "precision": precisions}
     for layer, chosen in trainer.plan.choices.items():
         if len(trainer.plan.choices) <= 8 or (
-            scene.convolution and layer == scene.convolution.name
+            selection.convolution and layer == selection.convolution.name
         ):
             changes[f"algorithm of {layer}"] = [
                 algorithm.name
@@ -74,7 +74,7 @@ def panel(scene: Scene, loop: Loop) -> Frame:
 
 
 def settings_for(setting: str, value: str) -> dict[str, Any]:
-    """What the form's two menus mean to `Timeline.fork`."""
+    """The arguments of `Timeline.fork` for the choices in the form's two menus."""
     if setting == "learning rate":
         return {"lr": float(value)}
     if setting == "optimiser":

@@ -1,4 +1,4 @@
-"""What stands above the tabs: the run's state and numbers, messages, and the controls."""
+"""The part above the tabs: the run's state and numbers, messages, and the controls."""
 
 import math
 import traceback
@@ -22,7 +22,7 @@ def _subject(loop: Loop) -> str:
     return f"{trainer.data.name} · {trainer.precision} · {where}"
 
 
-def status(loop: Loop, problem: str) -> Frame:
+def status(loop: Loop, probe_error: str) -> Frame:
     trainer, history = loop.trainer, loop.trainer.history
     tested = history.evaluations[-1] if history.evaluations else None
     readings: list[tuple[str, Any, str]] = [
@@ -39,7 +39,7 @@ def status(loop: Loop, problem: str) -> Frame:
         "subject": _subject(loop),
         "readings": [dict(zip(("label", "value", "unit"), r, strict=True)) for r in readings],
         "progress": (trainer.step - loop.start) / max(loop.goal - loop.start, 1),
-        "error": "\n".join(_errors(loop) or [problem]),
+        "error": "\n".join(_errors(loop) or [probe_error]),
         "notice": "\n".join(_notices(loop)),
     }
 
@@ -58,7 +58,7 @@ def controls(loop: Loop) -> Frame:
 
 
 def headline(loop: Loop) -> str:
-    """The status as a still's title."""
+    """The status as the title of a picture."""
     trainer = loop.trainer
     text = f"{_subject(loop)} · step {trainer.step:,}, epoch {trainer.epoch:.1f}"
     for tested in trainer.history.evaluations[-1:] if trainer.classifies else ():

@@ -1,4 +1,4 @@
-// Where everything stands on each tab. The Python module of the same name fills in the cards.
+// The layout of each tab. The Python module of the same name fills in the cards.
 
 import { BarChart } from "../../drawing/bar-chart.js";
 import { board, card } from "../../drawing/card.js";
@@ -116,7 +116,7 @@ const Predictions = (send) =>
     predictions: gallery(send, 12),
     pad: card(new Pad({ onDraw: (strokes) => send("select", { strokes }) }), { span: 3 }),
     seen: maps(4, 200),
-    verdict: card(new BarChart(), { span: 5 }),
+    probabilities: card(new BarChart(), { span: 5 }),
     ...Object.fromEntries([0, 1, 2, 3].map((stage) => [`stage_${stage}`, maps(3, 150)])),
   });
 

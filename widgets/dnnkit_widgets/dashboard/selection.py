@@ -1,4 +1,4 @@
-"""What the reader has chosen to look at, and the library's instruments that do the looking."""
+"""The tab, layer and image that the user has chosen, and the probe of the network for them."""
 
 import weakref
 from functools import cached_property
@@ -13,11 +13,11 @@ from dnnkit.training.inspection.probe import Place, examples_within, places_in
 from dnnkit.training.inspection.snapshot import example
 
 _EXAMPLES = 32
-_VALUES = 2**25  # that a look's activations may hold; a large network gets fewer examples
+_VALUES = 2**25  # that a probe's activations may hold; a large network gets fewer examples
 
 
-class Scene:
-    """The choices of tab, layer and image, and what the tabs remember from frame to frame."""
+class Selection:
+    """The user's choices, and the results that the tabs keep from one frame to the next."""
 
     def __init__(self, trainer: Trainer) -> None:
         self.trainer = trainer
@@ -30,13 +30,15 @@ class Scene:
         self.image = self.channel = 0
         self.compiled = False
         self.strokes: list[list[list[float]]] = []
-        self.follows_drawing = False  # rather than the test image; whichever came last
+        self.follows_drawing = False  # whether the drawing was chosen after the test image
         self.version = 0  # rises with each choice
 
-        self.problem = ""  # what went wrong in the last look
+        self.probe_error = ""  # the error of the last probe, if it failed
         self.is_unfinished = False  # a tab has left some of its work for the next frame
-        self.notes: dict[Any, Any] = {}
-        self.notes_on: weakref.WeakKeyDictionary[Any, dict[Any, Any]] = weakref.WeakKeyDictionary()
+        self.cache: dict[Any, Any] = {}
+        self.cache_by_object: weakref.WeakKeyDictionary[Any, dict[Any, Any]] = (
+            weakref.WeakKeyDictionary()
+        )
 
     def select(self, *, layer: str | None = None, tab: str | None = None, **others: Any) -> None:
         if layer is not None and layer not in self.places:
@@ -54,13 +56,13 @@ class Scene:
     def exam(self) -> Exam:
         return Exam(self.trainer)
 
-    def snapshot(self, guest: Split | None = None) -> Snapshot:
-        """A small look, in which the chosen test image comes first."""
-        guest = guest or example(self.trainer.data.test, self.image)
-        return Snapshot(self.trainer, self.examples, guest)
+    def snapshot(self, first: Split | None = None) -> Snapshot:
+        """Probe part of the next batch. The first example is `first`, or the chosen test image."""
+        first = first or example(self.trainer.data.test, self.image)
+        return Snapshot(self.trainer, self.examples, first)
 
     def nearest(self, has: Any) -> Place | None:
-        """The chosen layer if it passes the test; else the last that does, or the next."""
+        """The chosen layer if `has(layer)`, or else the nearest such layer before it, or after."""
         places = list(self.places.values())[1:]
         at = list(self.places).index(self.layer)
         return next((p for p in (*reversed(places[:at]), *places[at:]) if has(p.layer)), None)
