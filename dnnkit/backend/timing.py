@@ -1,5 +1,6 @@
 """Honest timing. A GPU call returns before its work is done, so only the GPU can time it."""
 
+import functools
 import math
 import statistics
 import time
@@ -27,6 +28,26 @@ def time_once(function: Callable[[], object], device: str) -> float:
     after.record()
     after.synchronize()
     return cuda.get_elapsed_time(before, after) / 1e3
+
+
+def time_undisturbed(function: Callable[[], object]) -> float:
+    """The seconds that one call takes on the CPU, without most of the waiting for other programs.
+
+    The elapsed time is too long if other programs used the cores. The CPU time is too long if the
+    call used several cores. So the smaller of the two is the better estimate.
+    """
+    start = time.process_time()
+    elapsed = time_once(function, "cpu")
+    return min(elapsed, time.process_time() - start + _cpu_clock_step())
+
+
+@functools.cache
+def _cpu_clock_step() -> float:
+    """The seconds between two values of the CPU clock: about 1 µs on Linux, 16 ms on Windows."""
+    start = time.process_time()
+    while (now := time.process_time()) == start:
+        pass
+    return now - start
 
 
 def median_seconds(

@@ -87,7 +87,8 @@ class Benchmark:
     def check(self, algorithm: Algorithm, setting: int) -> tuple[Entry, Callable[[], object]]:
         """Run the algorithm once, and raise `Rejected` if the result is wrong.
 
-        Returns an entry with the time of that one run, and a function that runs it again.
+        Returns an entry, and a function that repeats the run. The entry's time is valid only for a
+        built-in algorithm on the CPU.
         """
         stopping.raise_if_stopped()
         problem, reference = self.problem, self.reference
@@ -104,7 +105,7 @@ class Benchmark:
                 if any(map(relative_error, operands, self.operands)):
                     raise Rejected("changed its inputs")
             else:
-                seconds = timing.time_once(run, problem.device)
+                seconds = timing.time_undisturbed(run)
                 nbytes = algorithm.workspace(problem, setting)
             error, limit = relative_error(self.result, reference), TOLERANCE[problem.dtype]
         if not error <= limit:  # written so that NaN fails

@@ -136,5 +136,5 @@ def _further_rounds(trials: list[_Trial]) -> None:
             return
         for trial in close:
             with backend.lock:
-                seconds = timing.time_once(trial.run, "cpu")
+                seconds = timing.time_undisturbed(trial.run)
             trial.seconds, spent = min(trial.seconds, seconds), spent + seconds

@@ -53,8 +53,8 @@ def measure_flops(device: str, dtype: str) -> float:
     with backend.lock:
         matrix = backend.convert(random.uniform((side, side), device, 0), dtypes.resolve(dtype))
         multiply = functools.partial(matmul, matrix, matrix, matmul(matrix, matrix))
-        if device == "cpu":  # The shortest time is the one that other programs disturbed least.
-            return 2 * side**3 / min(timing.time_once(multiply, device) for _ in range(7))
+        if device == "cpu":
+            return 2 * side**3 / min(timing.time_undisturbed(multiply) for _ in range(7))
         return 2 * side**3 / timing.median_seconds(multiply, device, capture=True)
 
 

@@ -21,13 +21,13 @@ def model_clock(monkeypatch):
     """Replaces the clock. An algorithm takes its operations at the peak rate, times a factor."""
     factors, runs = {}, []
 
-    def time_once(run, device):
+    def seconds(run):
         algorithm, problem = run.func.__self__, run.args[0]
         run()
         runs.append((algorithm.name, problem.flops))
         return algorithm.flops(problem) / PEAK * factors.get(algorithm.name, 2.0)
 
-    monkeypatch.setattr(timing, "time_once", time_once)
+    monkeypatch.setattr(timing, "time_undisturbed", seconds)
     monkeypatch.setattr(quick_race, "measure_flops", lambda device, dtype: PEAK)
     monkeypatch.setattr(quick_race, "_CHEAP", 1e-4)
     return factors, runs
@@ -75,6 +75,16 @@ def test_an_algorithm_that_cannot_win_is_not_run_and_a_slow_one_runs_once(model_
     assert race.rejected["im2col"].startswith("not run: its multiplications alone would take")
     assert "im2col" not in race.failures
     assert names.count("winograd2") == 1
+
+
+def test_time_spent_waiting_for_other_programs_is_not_counted(monkeypatch):
+    monkeypatch.setattr(timing, "_cpu_clock_step", lambda: 0.5)
+    for elapsed, cpu, expected in [(9.0, 2.0, 2.5), (1.0, 4.0, 1.0), (0.1, 0.0, 0.1)]:
+        with monkeypatch.context() as patch:
+            patch.setattr(timing.time, "perf_counter", iter([0.0, elapsed]).__next__)
+            patch.setattr(timing.time, "process_time", iter([0.0, cpu]).__next__)
+            seconds = timing.time_undisturbed(lambda: None)
+        assert seconds == expected
 
 
 def test_a_wrong_algorithm_cannot_win(monkeypatch):

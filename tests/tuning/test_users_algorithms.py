@@ -93,7 +93,7 @@ def clock(monkeypatch):
     def install(seconds):
         def fake(run, device):
             measured = time_once(run, device)
-            if getattr(run.func.__self__, "name", "") != "mine":
+            if getattr(getattr(run.func, "__self__", None), "name", "") != "mine":
                 return min(measured, 0.01)
             problems.append(run.args[0])
             return seconds(run.args[0])
