@@ -71,14 +71,27 @@ def cell_is_running() -> threading.Event:
 
 
 @cache
+def call_after_cells(action: Callable[[], None]) -> None:
+    """From now on, call `action` each time that a cell has ended."""
+    if in_notebook():
+        get_ipython().events.register("post_run_cell", lambda *_: action())
+
+
+@cache
 def call_on_interrupt(action: Callable[[], None]) -> None:
-    """From now on, call `action` in a thread each time that the kernel is interrupted.
+    """From now on, call `action` in a thread each time that the kernel is interrupted."""
+    if in_notebook():
+        _interrupt_actions().append(action)
+
+
+@cache
+def _interrupt_actions() -> list[Callable[[], None]]:
+    """Start listening for interrupts, and return the list of the functions to call.
 
     ipykernel swaps its signal handler for every message, so a handler of ours would miss most
     interrupts. Python writes each signal's number to the wake-up socket, whichever handler is set.
     """
-    if not in_notebook():
-        return
+    actions: list[Callable[[], None]] = []
     reader, writer = socket.socketpair()
     writer.setblocking(False)
 
@@ -86,7 +99,8 @@ def call_on_interrupt(action: Callable[[], None]) -> None:
         with reader, writer:
             while True:
                 if signal.SIGINT in reader.recv(64):
-                    action()
+                    for action in actions:
+                        action()
 
     def install() -> None:
         signal.set_wakeup_fd(writer.fileno())
@@ -100,3 +114,4 @@ def call_on_interrupt(action: Callable[[], None]) -> None:
         install()
     else:  # Only the main thread may set up signals, and a widget's callback can run in another.
         _kernel().io_loop.add_callback(install)
+    return actions

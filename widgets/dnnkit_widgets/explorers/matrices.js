@@ -103,7 +103,8 @@ export class Matrices extends Chart {
         if (matrix.kinds[index] !== ABSENT) this.#drawCell(pen, place, index, label, theme);
       }
       pen.font = theme.font;
-      write(pen, matrix.caption, left + width / 2, top - 11, { colour: theme.muted });
+      const middle = Math.max(left + width / 2, pen.measureText(matrix.caption).width / 2);
+      write(pen, matrix.caption, middle, top - 11, { colour: theme.muted });
       matrix.row_labels.forEach((label, row) => {
         const style = { colour: theme.muted, align: "right" };
         write(pen, label, left - 6, top + (row + 0.5) * this.cell, style);
@@ -148,11 +149,12 @@ export class Matrices extends Chart {
 
     if (cell < 14 || kinds[index] > HOLLOW) return;
     const labelled = label && cell >= 32;
-    pen.font = theme.font.replace(
-      "11px",
-      `${cell < 22 ? 9 : cell < 32 || colours === "signed" ? 11 : 13}px`,
-    );
-    const text = fitted(pen, value, cell - (cell > 36 ? 6 : 3));
+    let text = "";
+    let size = cell < 22 ? 9 : cell < 32 || colours === "signed" ? 11 : 13;
+    for (; !text && size >= 7; size--) {
+      pen.font = theme.font.replace("11px", `${size}px`);
+      text = fitted(pen, value, cell - (cell > 36 ? 6 : size > 8 ? 3 : 0));
+    }
     write(pen, text, x + cell / 2, y + cell / 2 + (labelled ? -4 : 0.5), { colour: ink });
     pen.font = theme.font.replace("11px", "9px");
     if (labelled) write(pen, label, x + cell - 4, y + cell - 8, { colour: ink, align: "right" });

@@ -21,8 +21,8 @@ const SLIDERS = {
 };
 const DIRECTIONS = {
   forward: "Forward",
-  backward_data: "Backward to the data",
-  backward_weights: "Backward to the weights",
+  backward_data: "Backward: data",
+  backward_weights: "Backward: weights",
 };
 
 /** The sliders, and the menu of layers. */

@@ -2,6 +2,7 @@
 
 import itertools
 import os
+import weakref
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -12,6 +13,7 @@ from dnnkit.kernels import workspace
 from dnnkit.kernels.conv import BUILT_IN, DIRECTIONS
 from dnnkit.kernels.conv.problem import check_direction
 from dnnkit.tuning import LENET, Race, Recording, Setup, candidates
+from dnnkit_widgets import jupyter
 from dnnkit_widgets.drawing.frames import Frame
 from dnnkit_widgets.exhibit import Exhibit
 from dnnkit_widgets.racing import charts
@@ -25,6 +27,7 @@ if TYPE_CHECKING:
 _AXES = (*SLIDERS, "direction")
 _ENOUGH_FOR_A_MAP = 10  # recorded problems
 _LAYERS = {f"LeNet's {name}": setup for name, setup in LENET.items()}
+_shown_views: "weakref.WeakSet[RaceView]" = weakref.WeakSet()
 
 
 def race(
@@ -66,6 +69,16 @@ def _check_axes(axes: Sequence[str]) -> None:
         raise ValueError(f"axes must be two of {', '.join(_AXES)}; not {axes!r}")
 
 
+def _follow_algorithms() -> None:
+    for view in list(_shown_views):
+        view.follow_algorithms()
+
+
+def _stop_all() -> None:
+    for view in list(_shown_views):
+        view.receive("stop", {})
+
+
 class RaceView(Exhibit):
     """`result` is the race that is shown. Nothing is timed until a browser shows the view."""
 
@@ -91,8 +104,11 @@ class RaceView(Exhibit):
         self._listed: tuple[str, str | None] | None = None  # the algorithm and file that are shown
         self._candidates = candidates()
         self._priority: list[str] = []  # the controls that were moved, the most recent first
+        self._pages: set[str] = set()
         self._go_to(setting, given)
         super().__init__()
+        jupyter.call_after_cells(_follow_algorithms)
+        jupyter.call_on_interrupt(_stop_all)
 
     @property
     def setup(self) -> Setup:
@@ -104,6 +120,7 @@ class RaceView(Exhibit):
         return None if isinstance(found, NoRace) else found
 
     def close(self) -> None:
+        _shown_views.discard(self)
         self._live.request([])
         super().close()
 
@@ -118,10 +135,24 @@ class RaceView(Exhibit):
             self._candidates = candidates()
             super().refresh()
 
-    def after_cell(self) -> None:
-        """A cell may have registered, changed or removed an algorithm."""
+    def on_message(self, message: dict[str, Any]) -> None:
+        """Also keep track of the pages that show the view, and race only while there is one."""
+        if message["kind"] == "opened":
+            self._pages.add(message["page"])
+            _shown_views.add(self)
+        elif message["kind"] == "closed":
+            self._pages.discard(message["page"])
+            if not self._pages:
+                _shown_views.discard(self)
+                self._filling = False
+                self._live.request([])
+        super().on_message(message)
+
+    def follow_algorithms(self) -> None:
+        """Show and race the present algorithms, if one was registered, changed or removed."""
         if candidates() != self._candidates:
-            self.receive("again" if self._stopped else "open", {})
+            self._stopped = False
+            self.receive("open", {})
 
     def _show_result(self) -> None:
         with self.lock:
@@ -166,7 +197,7 @@ class RaceView(Exhibit):
         self._filling, self._stopped = True, False
 
     def on_stop(self) -> None:
-        self._filling, self._stopped = False, True
+        self._filling, self._stopped = False, self._stopped or self._live.backlog > 0
 
     def on_again(self) -> None:
         self._live.forget(self._setting)
