@@ -159,7 +159,7 @@ def test_five_submissions_from_init_to_marks(tmp_path):
         s: (course / "feedback" / s / NAME / f"{NAME}.html").read_text("utf-8") for s in answers
     }
     assert "tests the sign of dy" in pages["mistake"] and "You tripled x" in pages["mistake"]
-    assert "which does the work for it" in pages["library"]
+    assert "Compute it yourself" in pages["library"]
     assert "still to do" in pages["blank"]
     assert "CellTimeoutError" in pages["a-loop"]
     assert "CellTimeoutError" not in pages["solution"]
