@@ -13,7 +13,7 @@ from collections.abc import Iterator
 from typing import Any
 
 _LIBRARIES = {"dnnkit", "numpy", "cupy", *sys.stdlib_module_names}
-_CONSTANTS = (bool, int, float, str, tuple)
+_MEMBERS = (bool, int, float, str, tuple, classmethod, property)  # watched, although not callable
 
 
 def dependencies(*roots: object) -> list[object]:
@@ -30,26 +30,32 @@ def is_users(value: Any) -> bool:
     """Whether a function, class or module is the user's own, and not part of a library."""
     name = value.__name__ if isinstance(value, types.ModuleType) else value.__module__ or ""
     file = getattr(sys.modules.get(name), "__file__", None) or ""
-    return name.partition(".")[0] not in _LIBRARIES and "site-packages" not in file
+    is_installed = "site-packages" in file or "dist-packages" in file
+    return name == "__main__" or not (is_installed or name.partition(".")[0] in _LIBRARIES)
 
 
 def _used_by(value: Any) -> Iterator[object]:
     if isinstance(value, types.FunctionType):
-        yield from [value.__wrapped__] if hasattr(value, "__wrapped__") else ()
+        yield getattr(value, "__wrapped__", None)
         if is_users(value):
             yield from _used_by_function(value)
     elif isinstance(value, types.ModuleType | type):
         if is_users(value):
-            yield from (v for v in vars(value).values() if callable(v) or isinstance(v, _CONSTANTS))
+            members = list(vars(value).values())
+            yield from (each for each in members if callable(each) or isinstance(each, _MEMBERS))
             yield from getattr(value, "__bases__", ())
     elif isinstance(value, functools.partial):
         yield from (value.func, *value.args, *value.keywords.values())
-    elif isinstance(value, types.MethodType):
-        yield from (value.__func__, value.__self__)
+    elif isinstance(value, types.MethodType | staticmethod | classmethod):
+        yield from (value.__func__, getattr(value, "__self__", None))
+    elif isinstance(value, property):
+        yield value.fget
     elif isinstance(value, list | tuple | dict):  # Its data may change at every call.
-        yield from filter(callable, value.values() if isinstance(value, dict) else value)
-    else:  # An object's attributes may change at every call too, so only its class counts.
+        yield from filter(callable, list(value.values() if isinstance(value, dict) else value))
+    else:  # An object's data may change at every call too, so only its code counts.
         yield from (type(value), inspect.getattr_static(value, "__wrapped__", None))
+        if is_users(type(value)):
+            yield from filter(callable, list(getattr(value, "__dict__", {}).values()))
 
 
 def _used_by_function(function: types.FunctionType) -> Iterator[object]:

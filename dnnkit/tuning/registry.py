@@ -55,8 +55,8 @@ class UserAlgorithm(Algorithm):
 
     def source(self) -> dict[str, str]:
         """The text of the function, followed by that of the user's functions that it calls."""
-        used = dict.fromkeys(filter(inspect.isfunction, dependencies(self.function)))
-        texts = [_source_of(function) for function in used if is_users(function)]
+        used = filter(inspect.isfunction, dependencies(self.function))
+        texts = dict.fromkeys(_source_of(function) for function in used if is_users(function))
         return {self.name: "\n\n".join(texts) or _source_of(self.function)}
 
 

@@ -41,11 +41,16 @@ HELPERS = {
     "table": ("table['f']()", "table['f'] = lambda: {0}"),
     "module": ("module.f()", "module.f = lambda: {0}"),
     "reloaded in place": ("outer()", "outer.__code__ = (lambda: {0}).__code__"),
+    "static method": ("Tools.get()", "def inner(): return {0}"),
+    "attribute": ("tools.f()", "tools.f = lambda: {0}"),
     "partial": ("bound()", "def inner(): return {0}"),
 }
 SETUP = """
 import functools, types
 def outer(): return inner()
+class Tools:
+ get = staticmethod(outer)
+tools = Tools()
 table, module, bound = {}, types.ModuleType("helpers"), functools.partial(outer)
 """
 

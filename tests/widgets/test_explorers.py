@@ -200,6 +200,42 @@ def test_the_tracers_terms_sum_to_the_value_shown(notebook):
 
 
 @pytest.mark.browser
+def test_the_explorers_sliders_show_the_value_in_use_after_drags_while_a_cell_awaits(notebook):
+    from lab_driver import drag, expect
+
+    def reads(cell, name, value):
+        slider = cell.get_by_role("slider", name=name, exact=True)
+        expect(slider.locator("..")).not_to_have_attribute("aria-busy", "true")
+        expect(slider).to_have_attribute("aria-valuetext", str(value))
+        return slider
+
+    tracer = notebook.run(
+        f"{IMPORTS}view = dw.tracer(nn.Conv2d(3, 4, 3), np.ones((2, 3, 5, 5)))\nview"
+    )
+    total = tracer.locator(".dk-term small").last
+    with notebook.busy(awaiting=True):
+        for _ in range(2):
+            drag(reads(tracer, "Channel", 0), 0.4, 1)
+            drag(reads(tracer, "Image", 0), 1)
+            expect(total).to_contain_text("y[1, 3,")
+            reads(tracer, "Channel", 3)
+            press(tracer, "Input gradient")  # This goes back to the first image and channel.
+            expect(total).to_contain_text("dx[0, 0,")
+            reads(tracer, "Channel", 0)
+            press(tracer, "Output")
+            expect(total).to_have_text(re.compile(r"^y\[0, 0,"))
+    notebook.clear()
+
+    arithmetic, layout = notebook.run("dw.arithmetic()"), notebook.run("dw.layout()")
+    with notebook.busy(awaiting=True):
+        for position, (size, width), before in [(1, (9, 4), (5, 3)), (0, (1, 1), (9, 4))]:
+            drag(reads(arithmetic, "Size", before[0]), 0.5, position)
+            expect(arithmetic.locator(".dk-formula strong")).to_contain_text(f"⌊({size} + ")
+            drag(reads(layout, "Width", before[1]), 0.5, position)
+            expect(layout.locator("[data-card=tensor] .dk-note")).to_contain_text(f"2, {width})")
+
+
+@pytest.mark.browser
 def test_the_arithmetic_plays_and_follows_its_sliders(notebook):
     from lab_driver import expect, read_chart
 

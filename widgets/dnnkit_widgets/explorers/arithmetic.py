@@ -10,8 +10,16 @@ from dnnkit.kernels.conv.worked import WorkedExample
 from dnnkit_widgets.drawing.charts import Table
 from dnnkit_widgets.drawing.frames import Frame
 from dnnkit_widgets.exhibit import Exhibit
-from dnnkit_widgets.explorers import ranges
-from dnnkit_widgets.explorers.matrices import BLANK, HOLLOW, SOLID, Matrices, Matrix, Steps, signed
+from dnnkit_widgets.explorers.parts import ranges
+from dnnkit_widgets.explorers.parts.matrices import (
+    BLANK,
+    HOLLOW,
+    SOLID,
+    Matrices,
+    Matrix,
+    Steps,
+    signed,
+)
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -89,7 +97,7 @@ class Arithmetic(Exhibit):
         return {"steps": Steps(sentences, f"{self._view} {self.settings}", first)}
 
     def draw(self, frame: Frame) -> "Figure":
-        from dnnkit_widgets.explorers.stills import sheet
+        from dnnkit_widgets.explorers.parts.stills import sheet
 
         if "invalid" in frame:
             return sheet({"invalid": Table(frame["invalid"], {"": "text"}, [])}, ["invalid"], "")

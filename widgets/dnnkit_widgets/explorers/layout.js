@@ -4,8 +4,8 @@ import { board, card } from "../drawing/card.js";
 import { element } from "../drawing/dom.js";
 import { toggle } from "../drawing/inputs.js";
 import { defineView } from "../drawing/view.js";
-import { player } from "./player.js";
-import { sliders } from "./sliders.js";
+import { player } from "./parts/player.js";
+import { sliders } from "./parts/sliders.js";
 
 const READS = {
   element: "One element",

@@ -10,8 +10,8 @@ from dnnkit.backend import Shape, layouts
 from dnnkit_widgets.drawing.charts import Colour
 from dnnkit_widgets.drawing.frames import Frame
 from dnnkit_widgets.exhibit import Exhibit
-from dnnkit_widgets.explorers import ranges
-from dnnkit_widgets.explorers.matrices import ABSENT, SOLID, Matrices, Matrix, Steps
+from dnnkit_widgets.explorers.parts import ranges
+from dnnkit_widgets.explorers.parts.matrices import ABSENT, SOLID, Matrices, Matrix, Steps
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -69,7 +69,7 @@ class Layout(Exhibit):
         } | {name: _memory(name, addresses[name], groups) for name in _NAMES}
 
     def draw(self, frame: Frame) -> "Figure":
-        from dnnkit_widgets.explorers.stills import sheet
+        from dnnkit_widgets.explorers.parts.stills import sheet
 
         return sheet(frame, ["tensor", *_NAMES], "One tensor in three memory orders")
 

@@ -6,8 +6,8 @@ import { number } from "../drawing/format.js";
 import { HeatMap } from "../drawing/heat-map.js";
 import { button, menu, toggle } from "../drawing/inputs.js";
 import { defineView } from "../drawing/view.js";
-import { Matrices } from "./matrices.js";
-import { sliders } from "./sliders.js";
+import { Matrices } from "./parts/matrices.js";
+import { sliders } from "./parts/sliders.js";
 
 const RESULTS = { y: "Output", dx: "Input gradient", dw: "Weight gradient" };
 

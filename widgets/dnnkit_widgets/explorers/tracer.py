@@ -14,8 +14,9 @@ from dnnkit.nn.tracing import Factor, Terms
 from dnnkit_widgets.drawing.charts import HeatMap, Highlight, folded
 from dnnkit_widgets.drawing.frames import Frame
 from dnnkit_widgets.exhibit import Exhibit
-from dnnkit_widgets.explorers import ranges, subjects
-from dnnkit_widgets.explorers.matrices import BLANK, HOLLOW, SOLID, Matrices, Matrix
+from dnnkit_widgets.explorers import subjects
+from dnnkit_widgets.explorers.parts import ranges
+from dnnkit_widgets.explorers.parts.matrices import BLANK, HOLLOW, SOLID, Matrices, Matrix
 from dnnkit_widgets.explorers.subjects import Subject
 
 if TYPE_CHECKING:
@@ -209,7 +210,7 @@ class Tracer(Exhibit):
         return charts, parts
 
     def draw(self, frame: Frame) -> "Figure":
-        from dnnkit_widgets.explorers.stills import sheet
+        from dnnkit_widgets.explorers.parts.stills import sheet
 
         frame["picked"].note = ""
         layer = next(each["label"] for each in frame["layers"] if each["value"] == frame["layer"])

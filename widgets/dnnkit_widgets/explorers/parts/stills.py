@@ -10,7 +10,7 @@ from matplotlib.patches import Rectangle
 
 from dnnkit_widgets.drawing import stills
 from dnnkit_widgets.drawing.frames import Frame
-from dnnkit_widgets.explorers.matrices import ABSENT, HOLLOW, SOLID, Matrices, Matrix
+from dnnkit_widgets.explorers.parts.matrices import ABSENT, HOLLOW, SOLID, Matrices, Matrix
 
 _WIDTH, _LARGEST_CELL, _TALLEST = 9.4, 0.36, 2.9  # inches
 _CAPTION, _GAP = 0.26, 0.55
