@@ -183,6 +183,12 @@ def test_split_folders_are_not_classes(tmp_path, names):
     assert_same(load(tmp_path), from_arrays(GREY, NAMES, test=(GREY[::-1], NAMES)))
 
 
+def test_files_without_a_suffix_are_read(tmp_path):
+    for name in ("train", "test"):
+        save_all(tmp_path / name, GREY, suffix="", format="PNG")
+    assert_same(load(tmp_path), from_arrays(GREY, NAMES, test=(GREY, NAMES)))
+
+
 def test_a_third_split_is_kept_and_a_fourth_folder_is_refused(tmp_path):
     for shift, name in enumerate(["train", "test", "val"]):
         save_all(tmp_path / name, np.roll(GREY, shift, axis=0))

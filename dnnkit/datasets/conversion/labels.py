@@ -48,8 +48,8 @@ def encode(
 
 def _to_column(labels: np.ndarray, origin: Origin) -> np.ndarray:
     """(N,), (N, 1) or one-hot (N, K) -> (N,) of names, or of the numbers 0, 1, 2, …"""
-    if labels.dtype.kind in "OTUf":  # "O" is for Python objects, in which pandas holds text
-        missing = [label in (None, "") or label != label for label in labels.flat]
+    if labels.dtype.kind in "OTUSf":  # "O" is for Python objects, in which pandas holds text
+        missing = [label in (None, "", b"") or label != label for label in labels.flat]
         _refuse(np.reshape(missing, labels.shape), labels, origin, "is a missing value")
         labels = np.array(labels.tolist())
     if labels.dtype.kind == "S":

@@ -77,33 +77,24 @@ FASHION_MNIST = StandardSet(
     first_labels=(9, 0, 0, 3, 0, 2, 7, 2, 5, 5),
 )
 
-CIFAR10 = StandardSet(
-    name="cifar10",
-    title="CIFAR-10",
-    classes=tuple(_CIFAR10_CLASSES.split()),
-    mirrors=(Mirror(_KERAS, _CIFAR10_TAR), Mirror(_TORONTO, _CIFAR10_TAR)),
-    places=(
-        "cifar-10-batches-bin",
-        "cifar-10-batches-py",
-        "cifar-10-batches-py-target/cifar-10-batches-py",
-        "cifar-10-binary.tar.gz",
-        "cifar-10-python.tar.gz",
-        "cifar-10-batches-py.tar.gz",
-    ),
-    batches=cifar.CIFAR10,
-)
 
-CIFAR100 = StandardSet(
-    name="cifar100",
-    title="CIFAR-100",
-    classes=tuple(_CIFAR100_CLASSES.split()),
-    mirrors=(Mirror(_KERAS, _CIFAR100_TAR), Mirror(_TORONTO, _CIFAR100_TAR)),
-    places=(
-        "cifar-100-binary",
-        "cifar-100-python",
-        "cifar-100-python-target/cifar-100-python",
-        "cifar-100-binary.tar.gz",
-        "cifar-100-python.tar.gz",
-    ),
-    batches=cifar.CIFAR100,
+def _cifar(classes: str, files: dict[str, str], batches: cifar.Format, *names: str) -> StandardSet:
+    """`names` are the folders of the binary and of the pickled batches."""
+    count = len(classes.split())
+    archives = (f"cifar-{count}-binary", f"cifar-{count}-python", names[1])
+    return StandardSet(
+        name=f"cifar{count}",
+        title=f"CIFAR-{count}",
+        classes=tuple(classes.split()),
+        mirrors=(Mirror(_KERAS, files), Mirror(_TORONTO, files)),
+        places=(*names, f"{names[1]}-target/{names[1]}", *(f"{a}.tar.gz" for a in archives)),
+        batches=batches,
+    )
+
+
+CIFAR10 = _cifar(
+    _CIFAR10_CLASSES, _CIFAR10_TAR, cifar.CIFAR10, "cifar-10-batches-bin", "cifar-10-batches-py"
+)
+CIFAR100 = _cifar(
+    _CIFAR100_CLASSES, _CIFAR100_TAR, cifar.CIFAR100, "cifar-100-binary", "cifar-100-python"
 )

@@ -63,7 +63,7 @@ def read(
 
 def _split_folders(root: Path, classes: Sequence[str] | None) -> list[Path]:
     """Return the training, test and validation folders in `root`, or else `root` itself."""
-    entries = [e for e in _entries(root) if any(f.suffix.lower() in _IMAGES for f in _files(e))]
+    entries = _entries(root)
     named = {
         split: entry
         for split, words in SPLITS.items()
@@ -72,6 +72,7 @@ def _split_folders(root: Path, classes: Sequence[str] | None) -> list[Path]:
     }
     splits = list(dict.fromkeys(named.values()))
     others = [entry for entry in entries if entry not in splits]
+    others = [e for e in others if any(file.suffix.lower() in _IMAGES for file in _files(e))]
     # A "train" beside "car" and "ship" is a class.
     if "train" not in named or (len(splits) == 1 and others) or splits[0].name in (classes or ()):
         return [root]
