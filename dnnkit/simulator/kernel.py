@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from contextvars import ContextVar
 from functools import cached_property
 from typing import Any
 
@@ -16,6 +17,18 @@ from dnnkit.simulator.trace import Trace
 GPU_OPTIONS = ("--std=c++17", "-lineinfo")  # with line numbers for ncu and compute-sanitizer
 
 Sizes = int | Sequence[int]
+
+_traces: ContextVar[list[Trace] | None] = ContextVar("traces", default=None)
+
+
+@contextmanager
+def simulating(traces: list[Trace]) -> Iterator[None]:
+    """In this block, simulate every launch, also with CuPy arrays, and append it to `traces`."""
+    token = _traces.set(traces)
+    try:
+        yield
+    finally:
+        _traces.reset(token)
 
 
 class Kernel:
@@ -54,10 +67,13 @@ class Kernel:
         `shared_mem` is the size of `extern __shared__` memory, in bytes.
         """
         launch, arguments = self._checked(grid, block, args, shared_mem)
-        if "cuda" in map(device_of, arguments):
+        traces = _traces.get()
+        if traces is None and "cuda" in map(device_of, arguments):
             self._on_gpu(launch.grid, launch.block, tuple(arguments), shared_mem=shared_mem)
             return
         trace = self._simulate(launch, arguments, record=False)
+        if traces is not None:
+            traces.append(trace)
         print(trace.output, end="")
         if trace.faults:
             raise KernelFault(trace.faults)

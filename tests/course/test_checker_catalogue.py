@@ -79,15 +79,55 @@ def test_each_slip_is_named(solution, slip):
     assert report.score < 1
 
 
+def marks(report, seeds, monkeypatch):
+    """The different marks that a report gets from some private seeds."""
+    found = set()
+    for seed in range(2, 2 + seeds):
+        monkeypatch.setenv("DNNKIT_GRADING_SEED", f"{seed:x}")
+        found.add(report.grade(points=100).points)
+    return found
+
+
+def in_float32(solution):
+    """The same solution, with its floating-point arguments rounded as a network's are."""
+
+    def rounding(function):
+        def call(*arguments):
+            is_double = [getattr(a, "dtype", None) == np.float64 for a in arguments]
+            pairs = zip(arguments, is_double, strict=True)
+            return function(*(a.astype(np.float32) if double else a for a, double in pairs))
+
+        return call
+
+    passes = {m: rounding(f) for m, f in vars(solution).items() if m in ("forward", "backward")}
+    return type(solution.__name__, (solution,), passes)
+
+
 @pytest.mark.slow
-@pytest.mark.parametrize(("solution", "slip"), pairs(SLIPS))
-def test_each_slip_is_named_on_private_seeds(solution, slip, monkeypatch):
-    words, *edits = slip
-    report = check(edited(solution, *edits))
-    for seed in range(2, 12):
-        monkeypatch.setenv("DNNKIT_GRADING_SEED", str(seed))
-        hidden = report.grade(points=1).report
-        assert words in (hidden.mistake or ""), hidden
+@pytest.mark.parametrize("solution", SLIPS, ids=lambda solution: solution.__name__)
+def test_a_right_solution_gets_full_marks_from_every_private_seed(solution, monkeypatch):
+    assert marks(check(solution), 25, monkeypatch) == {100}
+    if isinstance(solution, type) and "backward" in vars(solution):
+        assert marks(check(in_float32(solution)), 25, monkeypatch) == {100}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("solution", SLIPS, ids=lambda solution: solution.__name__)
+def test_a_wrong_solution_gets_the_score_that_it_saw_from_every_private_seed(solution, monkeypatch):
+    for edits in [slip[1:] for slip in SLIPS[solution]] + STRANGE.get(solution, []):
+        report = check(edited(solution, *edits))
+        assert marks(report, 3, monkeypatch) == {round(100 * report.score, 2)}, edits
+
+
+def test_rounding_near_the_tolerance_gets_the_same_mark_from_every_seed(monkeypatch):
+    report = check(
+        edited(
+            student_layers.Squash,
+            "return up * (1 - a * a)",
+            "return np.round(up * (1 - a * a) * 9e3) / 9e3",
+        )
+    )
+    assert report.passed and marks(report, 30, monkeypatch) == {100}
 
 
 def test_the_slips_cover_the_catalogue():

@@ -147,7 +147,7 @@ def test_backward_is_not_diagnosed_while_forward_is_wrong():
         return np.maximum(-x, 0)
 
     report = dk.check(subclass(student_layers.Rectifier, forward=forward))
-    assert report.mistake is None and "not checked until forward is right" in repr(report)
+    assert report.mistake is None and "not checked until the output is right" in repr(report)
 
 
 def test_an_interrupt_is_not_swallowed():

@@ -11,6 +11,7 @@ import numpy as np
 from dnnkit.course.checker import diagnosis
 from dnnkit.course.checker.definition import Definition, Mistake, Probes
 from dnnkit.course.checker.ownership import is_library
+from dnnkit.simulator.trace import COUNTS
 
 BUILT_IN = "dnnkit.course.exercises"
 
@@ -73,6 +74,7 @@ def exercise(
     tolerance: float | None = None,
     same_dtype: bool = False,
     show_expected: bool = True,
+    budget: Mapping[str, float | Callable[..., float]] | None = None,
 ) -> Callable[[Any], Exercise]:
     """Turn a reference solution, a function or a class, into an exercise.
 
@@ -88,8 +90,16 @@ def exercise(
     >>> dk.check(lambda a: a + a, exercise="square").mistake
     'You doubled x instead of squaring it.'
     """
+    if unknown := set(budget or ()) - {*COUNTS}:
+        raise ValueError(f"a budget can limit {', '.join(COUNTS)}; not {min(unknown)!r}")
     options = (results, in_place, forbid, optional, tolerance, same_dtype, show_expected)
-    return lambda reference: _register(Exercise(name, reference, probes, *options))
+
+    def register(reference: Any) -> Exercise:
+        if budget and isinstance(reference, type):
+            raise TypeError("a budget is for a function that launches a kernel, not for a class")
+        return _register(Exercise(name, reference, probes, *options, budget or {}))
+
+    return register
 
 
 def _register(new: Exercise) -> Exercise:

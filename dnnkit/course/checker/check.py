@@ -13,6 +13,7 @@ import numpy as np
 from dnnkit import nn, optim
 from dnnkit.backend import devices
 from dnnkit.course.checker import catalogue, explanations, ownership
+from dnnkit.course.checker.budgets import check_budget
 from dnnkit.course.checker.cases.base import Case, Part
 from dnnkit.course.checker.cases.functions import FUNCTION
 from dnnkit.course.checker.cases.gradients import NotRepeatable, numerical_cases
@@ -27,7 +28,9 @@ PASSES = ("forward", "backward")
 METHODS = {nn.Layer: PASSES, nn.Loss: PASSES, optim.Optimizer: ("update",)}
 ARITHMETIC = ("dnnkit.ops", "dnnkit.kernels", "dnnkit.tuning")  # the packages that layers call
 PUBLIC_SEED = 0
+PRIVATE_MARGIN = 10  # so that rounding which passes the public probes cannot fail the private ones
 
+ONLY_ON_GPU = "Your kernel is right in the simulator, but not on this GPU. "
 RANDOM = (
     "Your forward gives a different result each time, so finite differences cannot check it. "
     "Draw its random numbers from np.random, or from a NumPy generator that is kept on self."
@@ -101,6 +104,7 @@ class _Check:
     also: tuple[str, ...]
     inputs: Any
     device: str
+    margin: float = 1  # multiplies the tolerance
 
     @property
     def kind(self) -> type:
@@ -122,7 +126,8 @@ class _Check:
         """
         findings, notes, count = self._assess(PUBLIC_SEED)
         if seed != PUBLIC_SEED:
-            private = {finding.part: finding for finding in self._assess(seed)[0]}
+            again, _, _ = replace(self, margin=PRIVATE_MARGIN)._assess(seed)
+            private = {finding.part: finding for finding in again}
             findings = [private.get(f.part, f) if f.status == "passed" else f for f in findings]
         name = getattr(self.solution, "__name__", self.kind.__name__)
         return Report(name, self._success(count), findings, notes, self.run)
@@ -144,9 +149,11 @@ class _Check:
         findings = [self._require_own(f, trials) for f in self._diagnose(trials, self.methods)]
         if not findings:
             raise ValueError(f"skipping {', '.join(self.skip)} leaves nothing to check")
+        is_right = all(finding.status == "passed" for finding in findings)
+        findings += [check_budget(count, trials, is_right) for count in cases[0].exercise.budget]
         notes = []
         if all(finding.status == "passed" for finding in findings):
-            findings += self._other_pass(trials)
+            findings += self._other_pass(trials) or self._on_gpu(trials)
             notes = self._unsupported(trials, optional)
         if self.exercise is None and self.inputs is None and required[0].right.errors:
             notes.append("If the layer needs another input, give its shape: inputs=(2, 5).")
@@ -166,8 +173,15 @@ class _Check:
             raise ValueError(f"skipping {', '.join(self.skip)} leaves no probes")
         return required, [case for case in cases if len(case.probe.features & left_out) == 1]
 
-    def _try(self, cases: list[Case]) -> list[Trial]:
-        return [Trial(c, c.run(self.solution, self.device, self._forbidden)) for c in cases]
+    def _try(self, cases: list[Case], simulate: bool = True) -> list[Trial]:
+        """Run the cases. Stop after a kernel with an endless loop, which takes seconds to find."""
+        trials = []
+        for case in cases:
+            outcome = case.run(self.solution, self.device, self._forbidden, simulate)
+            trials.append(Trial(case, outcome, self.margin))
+            if any(fault.kind == "endless" for trace in outcome.traces for fault in trace.faults):
+                break
+        return trials
 
     def _diagnose(self, trials: list[Trial], methods: Sequence[str]) -> list[Finding]:
         findings = diagnose(trials, methods)
@@ -230,6 +244,18 @@ class _Check:
                     finding = Finding(finding.part, "to do", explanations.unsaved(finding.trial))
                 return [replace(finding, part=finding.part._replace(title=method), credit=1)]
         return []
+
+    def _on_gpu(self, trials: list[Trial]) -> list[Finding]:
+        """Run simulated kernels on the GPU too. A failure there does not lower the score."""
+        cases = [trial.case for trial in trials if trial.outcome.traces]
+        if self.device != "cuda" or not cases:
+            return []
+        findings = self._diagnose(self._try(cases, simulate=False), self.methods)
+        return [
+            replace(f, part=f.part._replace(title="GPU"), message=ONLY_ON_GPU + f.message, credit=1)
+            for f in findings
+            if f.status == "failed"
+        ][:1]
 
     def _unsupported(self, trials: list[Trial], optional: list[Case]) -> list[str]:
         """Return a note that lists the optional settings that the solution gets wrong."""

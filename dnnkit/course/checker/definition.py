@@ -34,6 +34,7 @@ class Definition:
     tolerance: float | None = None
     same_dtype: bool = False
     show_expected: bool = True
+    budget: Mapping[str, float | Callable[..., float]] = field(default_factory=dict)
     mistakes: list[Mistake] = field(default_factory=list)
     allowances: dict[str, Callable[..., Any]] = field(default_factory=dict)
 

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from dnnkit.course.checker import explanations
+from dnnkit.course.checker.cases.base import Outcome
 from dnnkit.course.checker.cases.isolation import isolated
 from dnnkit.course.checker.cases.optimizers import UPDATE, take_steps
 from dnnkit.course.checker.diagnosis import PARTIAL_CREDIT, Finding
@@ -53,7 +54,7 @@ def _mistake(optimizer: Any, rng: np.random.Generator, device: str) -> str | Non
         trial.lr *= lr
         gradients = [[sign * gradient for gradient in g]] * STEPS
         with isolated():
-            final = take_steps(trial, w, gradients, [schedule] * STEPS, device=device)[-1]
+            final = take_steps(trial, w, gradients, [schedule] * STEPS, device, Outcome())[-1]
         return np.concatenate(final, axis=None) - np.concatenate(w, axis=None)
 
     moved = movement()

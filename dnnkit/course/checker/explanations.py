@@ -13,6 +13,7 @@ from dnnkit.course.checker.cases.base import AGAIN, Misuse, Part
 from dnnkit.course.checker.cases.layers import LayerCase
 from dnnkit.course.checker.trials import Trial
 from dnnkit.course.checker.values import Value, exact, is_numeric, same_form
+from dnnkit.simulator import KernelFault, SourceError, Trace
 
 
 def modified(method: str, trial: Trial) -> str:
@@ -50,6 +51,8 @@ def exception(method: str, error: Exception) -> str:
     """Describe an exception, with the student's line that raised it."""
     if isinstance(error, Misuse):
         return f"Your {method} {error}"
+    if isinstance(error, SourceError):
+        return f"Your kernel cannot be run. Line {error.line}: {error.reason} `{error.text}`"
     text = f"Your {method} raised {type(error).__name__}: {str(error).strip().rstrip('.')[:300]}."
     # Lines of the library are not shown, because they could contain the solution.
     for frame, line in reversed(list(traceback.walk_tb(error.__traceback__))):
@@ -58,6 +61,11 @@ def exception(method: str, error: Exception) -> str:
             code = traceback.FrameSummary(frame.f_code.co_filename, line, "").line
             return text + (f" It was in this line: `{code}`" if code else "")
     return text
+
+
+def source_line(trace: Trace, line: int) -> str:
+    """Return a line of a kernel's source, quoted as code."""
+    return "`" + trace.source.split("\n")[line - 1].strip() + "`"
 
 
 def unsaved(trial: Trial) -> str:
@@ -77,6 +85,10 @@ def _attributes(names: Sequence[str]) -> str:
 
 def _error(trial: Trial, result: str) -> str:
     (method, error), layer = trial.outcome.errors[result], trial.outcome.instance
+    for trace in trial.outcome.traces if isinstance(error, KernelFault) else ():
+        for fault in trace.faults:
+            where = f"on line {fault.line} ({fault.kind}): {source_line(trace, fault.line)}"
+            return f"Your kernel has a fault {where} {fault.message}"
     text = exception(method, error)
     lacks_attribute = isinstance(error, AttributeError) and error.obj is layer
     inherits_forward = method == "backward" and ownership.inherits(type(layer), "forward")

@@ -18,7 +18,7 @@ _LOOKS = {
     "to do": ("✎", "52, 136, 210"),
     "waiting": ("…", "140, 140, 140"),
 }
-_WORDS = {"to do": "still to do", "waiting": "not checked until forward is right"}
+_WORDS = {"to do": "still to do", "waiting": "not checked until the output is right"}
 
 
 class Report:

@@ -38,7 +38,8 @@ def prepare(exercise: Definition, rng: np.random.Generator) -> list[Case]:
 class Trial:
     """A case, the outcome of a solution on it, and the results that were expected."""
 
-    def __init__(self, case: Case, outcome: Outcome) -> None:
+    def __init__(self, case: Case, outcome: Outcome, margin: float = 1) -> None:
+        self.margin = margin  # multiplies the tolerance
         self.case, self.outcome, self.exercise = case, outcome, case.exercise
         self.expected: dict[str, Value] = {}
         for name, right in case.right.results.items():
@@ -58,10 +59,12 @@ class Trial:
         return self.exercise.same_dtype and is_array and yours.dtype != expected.dtype
 
     def would_fail(self, result: str, value: Value) -> bool:
-        return Trial(self.case, Outcome(self.outcome.results | {result: value})).fails(result)
+        return Trial(self.case, Outcome(self.outcome.results | {result: value}), self.margin).fails(
+            result
+        )
 
     def same(self, a: Value, b: Value) -> bool:
-        return agree(a, b, self.exercise.tolerance)
+        return agree(a, b, self.exercise.tolerance, self.margin)
 
     def predict(self, mistake: Mistake, result: str) -> Value | None:
         """Return the result of code with this mistake, or None if such code would raise."""

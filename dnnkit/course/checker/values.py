@@ -30,7 +30,9 @@ def exact(array: np.ndarray) -> np.ndarray:
     return array.astype(complex if array.dtype.kind == "c" else float)
 
 
-def wrong_places(actual: np.ndarray, expected: np.ndarray, tolerance: float | None) -> np.ndarray:
+def wrong_places(
+    actual: np.ndarray, expected: np.ndarray, tolerance: float | None, margin: float = 1
+) -> np.ndarray:
     """Return a mask of where two arrays differ by more than rounding. Integers must be equal."""
     if not (is_numeric(actual) and is_numeric(expected)):
         return np.asarray(actual.astype(object) != expected.astype(object))
@@ -40,7 +42,7 @@ def wrong_places(actual: np.ndarray, expected: np.ndarray, tolerance: float | No
     actual, expected = exact(actual), exact(expected)
     largest = abs(expected[np.isfinite(expected)]).max(initial=0)
     scale = largest if largest > 1e-12 else 1  # all zeros, apart from rounding
-    return ~np.isclose(actual, expected, rtol=0, atol=tolerance * scale, equal_nan=True)
+    return ~np.isclose(actual, expected, rtol=0, atol=margin * tolerance * scale, equal_nan=True)
 
 
 def same_form(actual: Value, expected: Value) -> bool:
@@ -51,12 +53,13 @@ def same_form(actual: Value, expected: Value) -> bool:
     return actual.shape == expected.shape and is_numeric(actual) == is_numeric(expected)
 
 
-def agree(actual: Value, expected: Value, tolerance: float | None) -> bool:
+def agree(actual: Value, expected: Value, tolerance: float | None, margin: float = 1) -> bool:
+    """Return whether two results are equal, within `margin` times the tolerance."""
     if not same_form(actual, expected):
         return False
     if isinstance(expected, tuple):
-        return all(agree(a, e, tolerance) for a, e in zip(actual, expected, strict=True))
-    return not wrong_places(actual, expected, tolerance).any()
+        return all(agree(a, e, tolerance, margin) for a, e in zip(actual, expected, strict=True))
+    return not wrong_places(actual, expected, tolerance, margin).any()
 
 
 def unchanged(array: Any, original: np.ndarray) -> bool:

@@ -3,7 +3,7 @@
 import copy
 import io
 from collections.abc import Iterator, Mapping
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -11,10 +11,12 @@ import numpy as np
 
 from dnnkit import backend
 from dnnkit.course.checker.cases.isolation import isolated
+from dnnkit.course.checker.cases.kernels import simulated
 from dnnkit.course.checker.definition import Definition
 from dnnkit.course.checker.ownership import Forbidden
 from dnnkit.course.checker.probes import Probe
 from dnnkit.course.checker.values import Value, unchanged
+from dnnkit.simulator import Trace
 
 AGAIN = "_again"  # ends the name of a result of the second call of backward
 
@@ -40,6 +42,8 @@ class Outcome:
     modified: dict[str, str] = field(default_factory=dict)  # method: an array that it changed
     forbidden: Mapping[str, Forbidden] = field(default_factory=dict)  # by method
     forbidden_calls: dict[str, list[str]] = field(default_factory=dict)  # by method
+    simulate: bool = True  # False lets kernels run on the GPU
+    traces: list[Trace] = field(default_factory=list)  # of the simulated launches
     printed: io.StringIO = field(default_factory=io.StringIO)
     instance: Any = None  # the layer, loss or optimiser
 
@@ -52,11 +56,15 @@ class Outcome:
             for result in results:
                 self.errors.setdefault(result, (method, error))
 
-    def watch(self, method: str) -> AbstractContextManager[None]:
-        """Record the calls in this block that the method may not make."""
-        if method not in self.forbidden:
-            return nullcontext()
-        return self.forbidden[method].watch(self.forbidden_calls.setdefault(method, []))
+    def call(self, method: str, function: Any, /, *args: Any, **keywords: Any) -> Any:
+        """Call a solution. Record its forbidden calls, and simulate its kernels."""
+        with ExitStack() as stack:
+            if self.simulate:
+                stack.enter_context(simulated(function, self.traces))
+            if method in self.forbidden:
+                calls = self.forbidden_calls.setdefault(method, [])
+                stack.enter_context(self.forbidden[method].watch(calls))
+            return function(*args, **keywords)
 
 
 class Case:
@@ -75,9 +83,11 @@ class Case:
     def size(self) -> int:
         return sum(np.size(v) for v in self.given.values() if isinstance(v, np.ndarray))
 
-    def run(self, solution: Any, device: str, forbidden: Mapping[str, Forbidden]) -> Outcome:
+    def run(
+        self, solution: Any, device: str, forbidden: Mapping[str, Forbidden], simulate: bool = True
+    ) -> Outcome:
         """Run a solution. `forbidden` says, for each method, what it must not call."""
-        outcome = Outcome(forbidden=forbidden)
+        outcome = Outcome(forbidden=forbidden, simulate=simulate)
         with isolated(outcome.printed, self.generators):
             self._run(solution, device, outcome)
         return outcome

@@ -31,8 +31,7 @@ class FunctionCase(Case):
         positional = [value for name, value in arguments.items() if name not in keywords]
         names, in_place = self.exercise.results, self.exercise.in_place
         with outcome.attempt(FUNCTION, *(part.result for part in self.parts)):
-            with outcome.watch(FUNCTION):
-                returned = solution(*positional, **keywords)
+            returned = outcome.call(FUNCTION, solution, *positional, **keywords)
             with outcome.attempt(FUNCTION, *names):
                 outcome.results |= split(returned, names)
             outcome.results |= {f"new_{name}": snapshot(arguments[name]) for name in in_place}

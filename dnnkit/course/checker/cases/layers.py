@@ -75,7 +75,11 @@ class LayerCase(Case):
         arrays = {name: copy_to(device, value) for name, value in self.given.items()}
         everything = [part.result + suffix for part in self.parts for suffix in ("", AGAIN)]
         with outcome.attempt("__init__", *everything):
-            layer = self._used(solution, device) if self.unused else self._make(solution, device)
+            layer = outcome.call("__init__", self._make, solution, device)
+            if self.unused and not self._use(layer, device):
+                layer = self._make(
+                    solution, device
+                )  # the other cases report the replaced parameter
             for name, values in self.state.items():
                 _held(layer, name).data = values
             outcome.instance = layer
@@ -85,8 +89,7 @@ class LayerCase(Case):
                     self._backward(layer, arrays, outcome, suffix)
 
     def _forward(self, layer: Any, arrays: dict[str, Any], outcome: Outcome) -> None:
-        with outcome.watch("forward"):
-            y = layer.forward(*(arrays[name] for name in self.input_names))
+        y = outcome.call("forward", layer.forward, *(arrays[name] for name in self.input_names))
         with outcome.attempt("forward", self.output):
             outcome.results[self.output] = snapshot(not_none(y) if self.is_loss else _array(y))
         for name in self.buffers:
@@ -96,10 +99,10 @@ class LayerCase(Case):
 
     def _backward(self, layer: Any, arrays: dict[str, Any], outcome: Outcome, suffix: str) -> None:
         """Record each gradient separately: an error in one does not make the others wrong."""
+        dy = [] if self.is_loss else [arrays["dy"]]
         gradients = {f"d{name}{suffix}": name for name in self.trained}
         with outcome.attempt("backward", self.gradient + suffix, *gradients):
-            with outcome.watch("backward"):
-                dx = layer.backward() if self.is_loss else layer.backward(arrays["dy"])
+            dx = outcome.call("backward", layer.backward, *dy)
             with outcome.attempt("backward", self.gradient + suffix):
                 outcome.results[self.gradient + suffix] = self._input_gradients(dx)
         for result, name in gradients.items():
@@ -114,19 +117,19 @@ class LayerCase(Case):
         if (name := self._first_changed(arrays | parameters)) not in outcome.modified.values():
             outcome.modified[method] = name
 
-    def _used(self, solution: Any, device: str) -> Any:
-        """Return a layer that has processed a larger batch, and then one of this size."""
-        layer = self._make(solution, device)
+    def _use(self, layer: Any, device: str) -> bool:
+        """Run a larger batch, and one of this size. Return False if a parameter was replaced."""
+        call = Outcome().call
         larger = [np.concatenate([np.flip(x), x]) for x in self.probe.inputs]
         for batch in (larger, [np.flip(x) for x in self.probe.inputs]):
             with suppress(Exception):  # the other cases report such an error
-                y = layer.forward(*copy_to(device, batch))
-                layer.backward() if self.is_loss else layer.backward(y * 0 + 1)
-        if self.state.keys() - state_of(layer).keys():  # they also report a replaced parameter
-            return self._make(solution, device)
+                y = call("forward", layer.forward, *copy_to(device, batch))
+                call("backward", layer.backward, *([] if self.is_loss else [y * 0 + 1]))
+        if self.state.keys() - state_of(layer).keys():
+            return False
         for name in self.trained:
             _held(layer, name).grad.fill(0)
-        return layer
+        return True
 
     def _input_gradients(self, returned: Any) -> Value:
         count = 1 if self.is_loss else len(self.probe.inputs)

@@ -27,10 +27,11 @@ class OptimizerCase(Case):
         self._run_reference()
 
     def _run(self, solution: Any, device: str, outcome: Outcome) -> None:
+        w, g, schedule = self.probe.inputs
         with outcome.attempt("__init__", UPDATE.result):
             outcome.instance = self.probe.build(solution)
-            with outcome.attempt("update", UPDATE.result), outcome.watch("update"):
-                weights = take_steps(outcome.instance, *self.probe.inputs, device=device)
+            with outcome.attempt("update", UPDATE.result):
+                weights = take_steps(outcome.instance, w, g, schedule, device, outcome)
                 outcome.results[UPDATE.result] = np.array(weights)
 
 
@@ -40,7 +41,7 @@ class _Model(nn.Layer):
 
 
 def take_steps(
-    optimizer: Any, w: Any, g: Any, schedule: Any, *, device: str = "cpu"
+    optimizer: Any, w: Any, g: Any, schedule: Any, device: str, outcome: Outcome
 ) -> list[list[np.ndarray]]:
     """Step parameters that start at `w` with each set of gradients in `g`, and return all values.
 
@@ -51,7 +52,7 @@ def take_steps(
 
     def update_at_base_rate(*arguments: Any, **keywords: Any) -> None:
         scheduled, optimizer.lr = optimizer.lr, lr
-        update(*arguments, **keywords)
+        outcome.call("update", update, *arguments, **keywords)
         optimizer.lr = scheduled
 
     optimizer.update = update_at_base_rate
@@ -60,6 +61,6 @@ def take_steps(
         for parameter, gradient in zip(model.weights, gradients, strict=True):
             parameter.grad = gradient
         optimizer.lr = lr * float(factor)
-        optimizer.step(model)
+        outcome.call("update", optimizer.step, model)
         history.append([snapshot(parameter.data) for parameter in model.weights])
     return history

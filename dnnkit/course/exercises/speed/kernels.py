@@ -1,4 +1,4 @@
-"""Layouts, timing and GPU threads, in forms that need neither a GPU nor a real clock."""
+"""Layouts, timing and GPU kernels. None of these exercises needs a GPU or a real clock."""
 
 import math
 from collections.abc import Iterator
@@ -201,7 +201,7 @@ _thread_mistake(_NO_RELU, value=lambda x, bias: x + bias)
 
 
 def images(rng: np.random.Generator) -> Iterator[tuple[Any, ...]]:
-    for shape in [(1, 2, 2, 2), (2, 3, 1, 4), (2, 3, 9, 11), (3, 5, 7, 7)]:
+    for shape in [(1, 2, 2, 2), (2, 3, 1, 4), (2, 3, 9, 11), (2, 4, 8, 8), (5, 5, 7, 7)]:
         x, bias = _shifted(rng, math.prod(shape), shape[1])
         yield x.reshape(shape).astype(np.float32), bias.astype(np.float32)
 

@@ -21,12 +21,19 @@ def _with_units_on_and_off(rng: np.random.Generator, *sizes: int) -> tuple[Array
     while True:
         x, w = numbers(rng, examples, inputs), numbers(rng, units, inputs)
         a = x @ w.T
-        if a.min() < 0 < a.max() and abs(a).min() > 1e-3:
+        if a.min() < 0 < a.max() and abs(a).min() > 1e-5:
             return x, w
 
 
 def networks(rng: np.random.Generator) -> Iterator[tuple[Array, ...]]:
-    for *sizes, classes in ((1, 2, 2, 2), (2, 2, 2, 2), (3, 3, 3, 3), (2, 3, 4, 2), (5, 4, 6, 3)):
+    for *sizes, classes in (
+        (1, 2, 2, 2),
+        (2, 2, 2, 2),
+        (3, 3, 3, 3),
+        (2, 3, 4, 2),
+        (5, 4, 6, 3),
+        (12, 3, 12, 2),
+    ):
         x, w1 = _with_units_on_and_off(rng, *sizes)
         yield x, w1, numbers(rng, classes, len(w1)), numbers(rng, len(x), classes)
 
@@ -70,7 +77,7 @@ backpropagate.mistake(TRANSPOSED, of="dw2")(lambda dw2: dw2.T)
 
 
 def blocks(rng: np.random.Generator) -> Iterator[tuple[Array, ...]]:
-    for examples, width in ((1, 2), (2, 2), (2, 3), (4, 3), (3, 5)):
+    for examples, width in ((1, 2), (2, 2), (2, 3), (4, 3), (3, 5), (30, 4)):
         yield *_with_units_on_and_off(rng, examples, width, width), numbers(rng, examples, width)
 
 
