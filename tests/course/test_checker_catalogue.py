@@ -119,15 +119,13 @@ def test_a_wrong_solution_gets_the_score_that_it_saw_from_every_private_seed(sol
         assert marks(report, 3, monkeypatch) == {round(100 * report.score, 2)}, edits
 
 
-def test_rounding_near_the_tolerance_gets_the_same_mark_from_every_seed(monkeypatch):
-    report = check(
-        edited(
-            student_layers.Squash,
-            "return up * (1 - a * a)",
-            "return np.round(up * (1 - a * a) * 9e3) / 9e3",
-        )
-    )
-    assert report.passed and marks(report, 30, monkeypatch) == {100}
+def test_the_largest_error_that_passes_gets_the_same_mark_from_every_seed(monkeypatch):
+    def with_error(error):
+        return check(edited(student_layers.Times, "self.factor", f"self.factor + {error}"))
+
+    assert not with_error(2e-4)
+    report = next(filter(None, map(with_error, 2e-4 * 0.9 ** np.arange(30))))
+    assert marks(report, 20, monkeypatch) == {100}
 
 
 def test_the_slips_cover_the_catalogue():
