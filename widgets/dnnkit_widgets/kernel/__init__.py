@@ -1,0 +1,1 @@
+"""`dw.kernel`: the threads, accesses and faults of a simulated CUDA kernel."""
