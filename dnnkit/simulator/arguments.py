@@ -15,12 +15,16 @@ MAX_BLOCK_SIZE = 1024
 MAX_SHARED = 48 * 1024
 
 
-def checked_launch(grid: Any, block: Any, shared_mem: Any, static_shared: int) -> Launch:
+def checked_launch(
+    grid: Any, block: Any, shared_mem: Any, static_shared: int, max_threads: int
+) -> Launch:
     launch = Launch(_dim3("grid", grid, MAX_GRID), _dim3("block", block, MAX_BLOCK), shared_mem)
     if launch.block_size > MAX_BLOCK_SIZE:
         raise ValueError(
             f"block={block} has {launch.block_size} threads; a GPU allows at most {MAX_BLOCK_SIZE}"
         )
+    if launch.block_size > max_threads:
+        raise ValueError(f"block={block} is larger than the __launch_bounds__ of {max_threads}")
     if not _is_integer(shared_mem) or shared_mem < 0:
         raise ValueError(f"shared_mem must be a number of bytes, not {shared_mem!r}")
     if (total := static_shared + shared_mem) > MAX_SHARED:

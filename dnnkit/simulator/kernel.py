@@ -86,7 +86,8 @@ class Kernel:
         arrays = [variable.array for variable in self._program.variables if variable.array]
         static = sum(array.nbytes for array in arrays if array.space == "shared")
         parameters = [(each.name, each.type) for each in self._program.parameters]
-        return checked_launch(grid, block, shared_mem, static), checked_arguments(parameters, args)
+        launch = checked_launch(grid, block, shared_mem, static, self._program.max_threads)
+        return launch, checked_arguments(parameters, args)
 
     def _simulate(self, launch: Launch, arguments: list[Any], record: bool) -> Trace:
         check_limits(launch, list(filter(is_array, arguments)))
@@ -94,8 +95,9 @@ class Kernel:
         copies = {key: to_numpy(array) for key, array in on_gpu.items()}
         with self._quoting_source():
             m = simulate(self._program, launch, [copies.get(id(a), a) for a in arguments], record)
-        for key, array in on_gpu.items():
-            array.set(copies[key])
+        for parameter, value in zip(self._program.parameters, arguments, strict=True):
+            if id(value) in on_gpu and m.allocations[m.numbers[parameter]].is_written:
+                value.set(copies[id(value)])
         return Trace(self.source, self.name, m)
 
     @cached_property

@@ -110,8 +110,8 @@ def _as_c(tokens: list[Token], names: list[str]) -> list[Token]:
         elif word in ATTRIBUTES and after == "(":
             if before == "struct":
                 raise SourceError("a struct with extra alignment is not supported", line)
-            end = find(")", i + 1) + 1
-            words[i:end] = [""] * (end - i)
+            words[i] = "_Alignas("  # the parser keeps its argument in the declaration
+            words[find(")", i + 1)] += ")"
         elif word == "static_assert":
             words[i] = "_Static_assert"
         elif word == "typedef":

@@ -1,6 +1,7 @@
 """`printf`. Its format is checked against its arguments before the kernel runs."""
 
 import re
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,8 @@ from dnnkit.simulator.faults import SourceError
 from dnnkit.simulator.language.values import Expr, convert, promoted
 from dnnkit.simulator.machine.state import Machine
 from dnnkit.simulator.machine.threads import Values
+
+MAX_CALLS = 10_000
 
 # The flags and width, the precision, the length and the letter. Or the two characters "%%".
 _CONVERSION = re.compile(r"%%|%([-+ 0]*\d{0,3})(\.\d{0,3})?(ll|l|z)?([a-zA-Z]?)")
@@ -26,12 +29,15 @@ def call(arguments: list[Expr | str]) -> Expr:
     template = _CONVERSION.sub(lambda found: re.sub("[lz]", "", found[0]), text)
 
     def run(m: Machine) -> Values:
-        m.spend((2000 + 100 * len(text)) * len(m.active))
+        m.spend(10_000 + 10 * len(m.active))
         columns: list[Any] = [
             [value] * len(m.active) if isinstance(value, str) else m.active.each(m.use(value))
             for value in values
         ]
-        m.output += [template % tuple(row) for _, *row in zip(m.active.ids, *columns, strict=True)]
+        rows = islice(zip(m.active.ids, *columns, strict=True), MAX_CALLS + 1 - len(m.output))
+        m.output += [template % tuple(row) for _, *row in rows]
+        if len(m.output) > MAX_CALLS:
+            m.output[-1] = f"\n[only the first {MAX_CALLS:,} calls of printf are shown]\n"
         return np.int32(len(values))
 
     return Expr(run, type=INT)

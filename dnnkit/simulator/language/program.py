@@ -9,11 +9,12 @@ from dnnkit.simulator import datatypes as dt
 from dnnkit.simulator.faults import SourceError
 from dnnkit.simulator.language import typenames
 from dnnkit.simulator.language.declarations import declaration, initialise, new_variable
-from dnnkit.simulator.language.expressions import type_of, variable
+from dnnkit.simulator.language.expressions import expression, type_of, variable
 from dnnkit.simulator.language.parser import DEVICE, GLOBAL, REFERENCE, Node, parse
 from dnnkit.simulator.language.preprocessor import TYPEDEFS, Preprocessed
 from dnnkit.simulator.language.scope import Function, Scope, Statement, Variable, walk
 from dnnkit.simulator.language.statements import block, sequence
+from dnnkit.simulator.language.values import constant_integer
 
 MAX_CALL_DEPTH = 16
 
@@ -24,6 +25,7 @@ class Program:
 
     parameters: list[Variable]
     variables: list[Variable]  # those that are in memory
+    max_threads: int
     run: Statement
     gpu_source: str
 
@@ -54,11 +56,11 @@ def translate(source: str, name: str) -> Program:
     if name not in kernels:
         found = ", ".join(kernels) or "none"
         raise ValueError(f"the source has no __global__ function named {name!r}; it has: {found}")
-    kernel, used = kernels[name], {file: None}
+    kernel, used = kernels[name], {file: 0}
     _follow_calls(kernel, kernel.line, [], used)
     variables = [each for function in used for each in function.variables]
     run = sequence([*steps, kernel.body])  # type: ignore[list-item]
-    return Program(kernel.parameters, variables, run, preprocessed.for_gpu())
+    return Program(kernel.parameters, variables, kernel.max_threads, run, preprocessed.for_gpu())
 
 
 def _declare(scope: Scope, node: Node) -> Function:
@@ -75,6 +77,9 @@ def _declare(scope: Scope, node: Node) -> Function:
     if [(each.name, each.type) for each in parameters] == [(None, dt.VOID)]:
         parameters = []
     function = Function(node.name, scope.line, result, parameters, GLOBAL in keywords)
+    for bounds in node.align:
+        first = getattr(bounds.alignment, "exprs", [bounds.alignment])[0]
+        function.max_threads = constant_integer(expression(scope, first), "__launch_bounds__")
     if function.is_kernel and (result != dt.VOID or any(p.type.reference for p in parameters)):
         raise SourceError("a __global__ function must return void, and cannot take a reference")
     if result.reference or result.kind in ("array", "auto"):
@@ -86,7 +91,7 @@ def _declare(scope: Scope, node: Node) -> Function:
         if _signature(earlier) != _signature(function):
             raise SourceError(f"two functions named {node.name} are not supported; rename one")
         if not earlier.body:
-            earlier.parameters = parameters
+            earlier.parameters, earlier.max_threads = parameters, function.max_threads
         return earlier
     scope.add(node.name, function)
     return function
@@ -134,12 +139,15 @@ def _addressed(scope: Scope, body: Node) -> set[str]:
 
 
 def _follow_calls(
-    function: Function, line: int, callers: list[Function], used: dict[Function, None]
+    function: Function, line: int, callers: list[Function], used: dict[Function, int]
 ) -> None:
-    """Add to `used` the function that is called on `line`, and all that it calls."""
+    """Add to `used` the function that is called on `line`, and all that it calls.
+
+    Its value in `used` is the depth of the calls that it makes.
+    """
     if not function.body:
         raise SourceError(f"{function.name} is declared, but it has no body", line)
-    if function in callers or len(callers) > MAX_CALL_DEPTH:
+    if function in callers or len(callers) + used.get(function, 0) > MAX_CALL_DEPTH:
         raise SourceError(
             f"recursion, or more than {MAX_CALL_DEPTH} nested calls, is not supported; use a loop",
             line,
@@ -147,4 +155,4 @@ def _follow_calls(
     if function not in used:
         for callee, call_line in function.calls.items():
             _follow_calls(callee, call_line, [*callers, function], used)
-        used[function] = None
+        used[function] = max((used[callee] + 1 for callee in function.calls), default=0)

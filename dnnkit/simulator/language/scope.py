@@ -34,6 +34,7 @@ class Function:
     result: Type
     parameters: list[Variable]
     is_kernel: bool = False
+    max_threads: int = 1024  # of a block; `__launch_bounds__` lowers it
     body: Statement | None = None  # None after a declaration without a body
     variables: list[Variable] = field(default_factory=list)  # those that are in memory
     calls: "dict[Function, int]" = field(default_factory=dict)  # and the line of each call

@@ -7,7 +7,8 @@ from dnnkit.simulator.machine.state import MAX_WORK, Machine, too_much_work
 from dnnkit.simulator.machine.threads import Values
 
 INTERVAL = 5e8  # the least work between two samples of a loop
-MIN_ITERATIONS = 64  # between two samples
+MIN_ITERATIONS = 12  # between two samples
+MIN_SAMPLES = 5
 MAX_ITERATIONS = 2**32  # a loop that needs more counts as endless
 
 
@@ -39,9 +40,10 @@ class Loop:
     def is_stuck(self) -> bool:
         m, last = self.m, self.samples[-1]
         self.iteration += 1
+        m.spend(1500)
         if last in m.watches:
             m.watches.remove(last)
-            if len(self.samples) > 3 and not self._makes_progress(*self.samples[-3:]):
+            if len(self.samples) > MIN_SAMPLES and not self._makes_progress(*self.samples[-3:]):
                 self._stop(last)
                 return True
         elif m.work - last.work > INTERVAL and self.iteration - last.iteration >= MIN_ITERATIONS:

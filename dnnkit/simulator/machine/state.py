@@ -134,9 +134,9 @@ class Machine:
 
     def compute(self, code: Computation) -> tuple[Values, Values]:
         """An expression's values, and for each thread why its value is undefined, or 0."""
-        self.spend(code.operations * (1000 + len(self.active.ids)))
         outer, self.undefined = self.undefined, None
         values = code.run(self)
+        self.spend(code.operations * (1000 + getattr(values, "size", 1)))
         causes, self.undefined = self.undefined_causes(), outer
         return values, causes
 

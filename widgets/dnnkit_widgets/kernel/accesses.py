@@ -5,8 +5,7 @@ import numpy as np
 from dnnkit.simulator import Trace
 from dnnkit.simulator.machine.arrays import Array
 
-READ, WRITE, ATOMIC = 1, 2, 4  # bits, so that a cell can be both read and written
-BITS = {"read": READ, "write": WRITE, "atomic": ATOMIC}
+BITS = {"read": 1, "write": 2, "atomic": 4}  # a cell can have several
 
 
 class AccessTable:
@@ -31,12 +30,6 @@ class AccessTable:
         self.barriers = column([a.barriers for a in accesses])
         self.first = column([a.offsets // a.array.itemsize for a in accesses])  # element
         self.count = column([max(1, a.size // a.array.itemsize) for a in accesses])  # of elements
-
-    def of_threads(self, ids: range) -> np.ndarray:
-        return (self.thread >= ids.start) & (self.thread < ids.stop)
-
-    def of_element(self, array: int, element: int) -> np.ndarray:
-        return (self.array == array) & (self.first <= element) & (element < self.first + self.count)
 
     def by_element(self, rows: np.ndarray, size: int) -> np.ndarray:
         """For each element of an array, the bits of what these rows do to it."""

@@ -35,7 +35,7 @@ export class Cells extends Chart {
     const { codes, marks } = this.spec;
     const side = this.#side(width);
     Object.assign(this, { side, itemCount: codes.length });
-    const gap = side >= 12 ? 2 : side >= 4 ? 1 / window.devicePixelRatio : 0;
+    const gap = side >= 12 ? 2 : side >= 6 ? 1 / window.devicePixelRatio : 0;
     for (const [code, [colour, opacity]] of this.tones.entries()) {
       pen.beginPath();
       for (const [item, own] of codes.entries()) {
@@ -52,7 +52,10 @@ export class Cells extends Chart {
       const [x, y] = this.#corner(item);
       pen.beginPath();
       pen.roundRect(x - 1.5, y - 1.5, side - gap + 3, side - gap + 3, 3);
-      for (const [strokeStyle, lineWidth] of [[theme.surface, 3.5], [theme[colour], 2]]) {
+      for (const [strokeStyle, lineWidth] of [
+        [theme.surface, 3.5],
+        [theme[colour], 2],
+      ]) {
         Object.assign(pen, { strokeStyle, lineWidth }).stroke();
       }
     }
@@ -80,7 +83,11 @@ export class Cells extends Chart {
       return index;
     });
     const label = this.isArray
-      ? name + indices.toReversed().map((index) => `[${index}]`).join("")
+      ? name +
+        indices
+          .toReversed()
+          .map((index) => `[${index}]`)
+          .join("")
       : `${name} ${indices.length > 1 ? `(${indices.join(", ")})` : number}`;
     const [x, y] = this.#corner(item);
     const done = DONE[codes[item]];

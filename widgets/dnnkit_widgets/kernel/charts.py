@@ -6,8 +6,10 @@ import numpy as np
 
 from dnnkit.simulator.machine import counts
 from dnnkit.simulator.machine.arrays import Access
+from dnnkit.simulator.machine.races import VERBS
 from dnnkit.simulator.machine.threads import WARP
 from dnnkit_widgets.drawing.charts import Chart, Colour
+from dnnkit_widgets.kernel.accesses import BITS
 
 # The colour of a cell, by its code. The codes 1 to 7 are the bits of accesses.py.
 UNTOUCHED, NEARBY, CHOSEN, ABSENT = 0, 8, 9, 10
@@ -34,13 +36,18 @@ class Cells(Chart):
 
 
 def cells(
-    name: str, codes: np.ndarray, shape: tuple[int, ...], marks: dict[int, Colour], note: str
+    title: str,
+    name: str,
+    codes: np.ndarray,
+    shape: tuple[int, ...],
+    marks: dict[int, Colour],
+    note: str,
 ) -> Cells:
     """`codes` is flat. If it is too large, the part around the first mark or access is taken."""
     pitch = shape[-1] if len(shape) > 1 and shape[-1] > 1 else max(1, min(len(codes), WARP))
     table = np.pad(codes, (0, -len(codes) % pitch), constant_values=ABSENT).reshape(-1, pitch)
     touched = np.flatnonzero((codes > UNTOUCHED) & (codes != NEARBY))
-    row, column = divmod(next(iter(marks), touched[0] if len(touched) else 0), pitch)
+    row, column = divmod(next(iter(marks), int(touched[0]) if len(touched) else 0), pitch)
     top, left = row - row % MAX_SIDE, column - column % MAX_SIDE
     part = table[top : top + MAX_SIDE, left : left + MAX_SIDE]
     first = int(top * pitch + left)
@@ -49,8 +56,10 @@ def cells(
     rings = [
         (number // pitch - top, number % pitch - left, colour) for number, colour in marks.items()
     ]
-    rings = [(r, c, colour) for r, c, colour in rings if 0 <= r < len(part) and 0 <= c < part.shape[1]]
-    return Cells(name, part, first, pitch, shape, name, rings, note=note)
+    rings = [
+        (r, c, colour) for r, c, colour in rings if 0 <= r < len(part) and 0 <= c < part.shape[1]
+    ]
+    return Cells(title, part, first, pitch, shape, name, rings, note=note)
 
 
 @dataclass
@@ -77,12 +86,11 @@ class Lanes(Chart):
     banks: bool = False
 
 
-def lanes(whole: Access, warp: int) -> Lanes:
+def lanes(whole: Access, warp: int, name: str) -> Lanes:
     own = whole.threads // WARP == warp
     access = replace(whole, threads=whole.threads[own], offsets=whole.offsets[own], counted=True)
     array, lane_numbers = access.array, (access.threads % WARP).tolist()
-    verb = {"read": "reads", "write": "writes", "atomic": "atomically updates"}[access.kind]
-    colour: Colour = TONES[{"read": 1, "write": 2, "atomic": 4}[access.kind]][0]
+    colour: Colour = TONES[BITS[access.kind]][0]
     labels = [array.label(offset // array.itemsize) for offset in access.offsets.tolist()]
     in_shared = array.space == "shared"
     boxes, targets, note = (_banks if in_shared else _sectors)(access, labels, colour)
@@ -90,7 +98,7 @@ def lanes(whole: Access, warp: int) -> Lanes:
         note += " Atomic operations are not in the totals."
     elif not whole.counted:
         note += " The value is still in a register, so this load is not in the totals."
-    title = f"Line {access.line}: the warp {verb} {array.name}"
+    title = f"Line {access.line}: {name} {VERBS[access.kind]} {array.name}"
     targets, names = (dict(zip(lane_numbers, x, strict=True)) for x in (targets, labels))
     return Lanes(title, colour, targets, names, boxes, in_shared, note=note)
 
@@ -114,7 +122,9 @@ def _sectors(access: Access, labels: list[str], colour: Colour) -> tuple[list[Bo
         boxes.append(Box(left, width, 0, label, text, colour, used))
     within = (starts % sector + access.align / 2) / sector
     targets = lefts[np.searchsorted(sectors, starts // sector)] + width * within
-    note = f"{plural(len(sectors), 'sector')}: it uses {len(asked)} of {len(sectors) * sector} bytes."
+    note = (
+        f"{plural(len(sectors), 'sector')}: it uses {len(asked)} of {len(sectors) * sector} bytes."
+    )
     return boxes, targets.tolist(), note
 
 
@@ -124,7 +134,9 @@ def _banks(access: Access, labels: list[str], colour: Colour) -> tuple[list[Box]
     words = access.offsets // (span * counts.BANK_WIDTH)
     banks, groups = words * span % counts.BANKS, counts.lane_groups(access)
     boxes: dict[tuple[int, int], Box] = {}
-    for word, bank, group, label in zip(words.tolist(), banks.tolist(), groups, labels, strict=True):
+    for word, bank, group, label in zip(
+        words.tolist(), banks.tolist(), groups, labels, strict=True
+    ):
         if (group, word) not in boxes:
             above = [key[0] for key, box in boxes.items() if int(box.left) == bank]
             tone: Colour = "red" if group in above else colour
@@ -136,5 +148,5 @@ def _banks(access: Access, labels: list[str], colour: Colour) -> tuple[list[Box]
     return list(boxes.values()), (banks + span / 2).tolist(), note
 
 
-def plural(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
+def plural(count: int, noun: str, ending: str = "s") -> str:
+    return f"{count:,} {noun}{ending * (count != 1)}"

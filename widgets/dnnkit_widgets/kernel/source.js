@@ -58,7 +58,9 @@ export function sourceListing(onChoose) {
         heading.style.visibility = isUsed ? "" : "hidden";
       }
       const faulty = listing.querySelector(".dk-faulty");
-      if (faulty && faulty.textContent !== faultShown) listing.scrollTop = faulty.offsetTop - 120;
+      if (faulty && faulty.textContent !== faultShown) {
+        listing.scrollTop = faulty.offsetTop - listing.clientHeight / 2;
+      }
       faultShown = faulty?.textContent;
     },
   };

@@ -27,7 +27,9 @@ def picture(frame: Frame) -> Figure:
     _write(axes, WIDTH - 0.1, 0.2, totals, ha="right", size=9)
     top = 0.45
     for fault in frame["faults"][:MAX_FAULTS]:
-        for line in textwrap.wrap(f"Line {fault['line']}, {fault['kind']}: {fault['message']}", 160):
+        for line in textwrap.wrap(
+            f"Line {fault['line']}, {fault['kind']}: {fault['message']}", 160
+        ):
             _write(axes, 0.1, top, line, "red")
             top += LINE
     top += 0.1
@@ -40,7 +42,7 @@ def picture(frame: Frame) -> Figure:
         axes.add_patch(Rectangle((x, top + 0.15), 0.09, 0.09, fc=COLOURS_BY_CODE[code]))
         _write(axes, x + 0.12, top + 0.2, text, "muted", size=7)
         x += 0.26 + 0.053 * len(text)
-    right = _charts(axes, frame["arrays"][:MAX_ARRAYS], MIDDLE, top + 0.45, WIDTH - MIDDLE, 1.9)
+    right = _charts(axes, frame["arrays"][:MAX_ARRAYS], MIDDLE, top + 0.45, WIDTH - MIDDLE, 1.5)
     bottom = max(left, right)
     if frame["lanes"]:
         bottom = _lanes(axes, frame["lanes"], bottom + 0.05)
@@ -99,7 +101,7 @@ def _cells(axes: Axes, chart: Cells, left: float, top: float, width: float, heig
     xs, ys = left + side * np.arange(columns + 1), top + 0.11 + side * np.arange(rows + 1)
     if rows:
         colours = 1 - (1 - COLOURS_BY_CODE[:, :3]) * COLOURS_BY_CODE[:, 3:]  # on white
-        axes.pcolormesh(xs, ys, colours[chart.codes], ec="white", lw=4 * side * (side > 0.04))
+        axes.pcolormesh(xs, ys, colours[chart.codes], ec="white", lw=4 * side * (side > 0.06))
     for row, column, colour in chart.marks:
         ring = Rectangle((xs[column], ys[row]), side, side, fill=False, ec=COLOURS[colour], lw=1.4)
         axes.add_patch(ring)

@@ -62,14 +62,17 @@ export default defineView((root, send) => {
   const [name, launch, totals] = [element("code"), element("span"), element("div.dk-totals")];
   const faults = faultList((number) => send("fault", { number }));
   const scope = toggle("Show", SCOPES, (scope) => send("scope", { scope }));
-  const barriers = stepper("Step", (count) => send("barriers", { count }), (count) =>
-    count < 0 ? "whole kernel" : count ? `after barrier ${count}` : "before any barrier",
+  const barriers = stepper(
+    "Step",
+    (count) => send("barriers", { count }),
+    (count) =>
+      count < 0 ? "whole kernel" : count ? `after barrier ${count}` : "before any barrier",
   );
   const [who, legend] = [element("b"), element("div.dk-legend")];
   const source = card(sourceListing((line) => send("line", { line })));
   const blocks = cellsCard((number) => send("block", { number }), { height: 130 });
   const threads = cellsCard((number) => send("thread", { number }), { height: 190 });
-  const arrays = element("div.dk-pair.dk-arrays");
+  const arrays = element("div.dk-arrays");
   const showArrays = listIn(arrays, (array) => {
     const pick = (element) => {
       const isChosen = String(frame.cell) === String([array, element]);
@@ -79,15 +82,17 @@ export default defineView((root, send) => {
     return { element: made.element, update: (spec) => made.update(spec, frame.tones) };
   });
   const close = button("Close", () => send("cell", { array: null }));
-  const touches = card(new Table({ height: 150 }), { tools: [close] });
-  const access = stepper("Access", (position) => send("access", { position }), (position) =>
-    `${position + 1} of ${frame.accesses}`,
+  const touches = card(new Table({ height: 152 }), { tools: [close] });
+  const access = stepper(
+    "Access",
+    (position) => send("access", { position }),
+    (position) => `${position + 1} of ${frame.accesses}`,
   );
   const lanes = card(new Lanes(), { tools: [access] });
   const printed = element("pre");
   const output = card({ element: printed, update: ({ text }) => setText(printed, text) });
 
-  const grid = element("div.dk-pair", {}, blocks.element, threads.element);
+  const grid = element("div.dk-launch", {}, blocks.element, threads.element);
   root.classList.add("dk-kernel");
   root.append(
     element("div.dk-heading", {}, name, launch, totals),
@@ -96,8 +101,8 @@ export default defineView((root, send) => {
     element(
       "div.dk-columns",
       {},
-      element("div", {}, source.element, grid),
-      element("div", {}, arrays, legend, touches.element),
+      element("div", {}, source.element, grid, touches.element),
+      element("div", {}, arrays, legend),
     ),
     lanes.element,
     output.element,

@@ -5,11 +5,10 @@ from dataclasses import dataclass
 from functools import lru_cache, partial
 from typing import Any
 
-from pygments import lexers, token
-
 from dnnkit._util.units import format_bytes
 from dnnkit.kernels.conv import Algorithm
 from dnnkit.tuning import Race, roofline
+from dnnkit_widgets.drawing import code
 from dnnkit_widgets.drawing.charts import Axis, Bars, Chart, Colour, Lines, Series, Table
 from dnnkit_widgets.drawing.frames import Frame
 from dnnkit_widgets.racing.sources import NoRace
@@ -25,16 +24,6 @@ _FAMILIES: dict[str, Colour] = {
     "direct": "orange",
     "direct_thread": "orange",
     "direct_tiled": "orange",
-}
-_TOKENS = {
-    token.Comment.Preproc: "keyword",
-    token.Comment: "comment",
-    token.String.Doc: "comment",
-    token.Keyword: "keyword",
-    token.String: "string",
-    token.Number: "number",
-    token.Name.Function: "name",
-    token.Name.Class: "name",
 }
 
 
@@ -137,14 +126,7 @@ def listing(algorithm: Algorithm, file: str | None) -> Frame:
     """One file of an algorithm's source, as (kind, text) pieces to be coloured."""
     files = algorithm.source()
     file = file if file is not None and file in files else next(iter(files))
-    lexer = lexers.get_lexer_by_name("cuda" if file.endswith((".cu", ".cuh")) else "python")
-    pieces: list[list[str]] = []
-    for found, text in lexer.get_tokens(files[file]):
-        kind = next((name for family, name in _TOKENS.items() if found in family), "")
-        if pieces and pieces[-1][0] == kind:
-            pieces[-1][1] += text
-        else:
-            pieces.append([kind, text])
+    pieces = code.pieces(files[file], "cuda" if file.endswith((".cu", ".cuh")) else "python")
     title = f"Source of {algorithm.name}"
     return {
         "title": title,
