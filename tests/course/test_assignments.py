@@ -294,7 +294,12 @@ def test_every_lesson_gives_its_solution_full_marks_and_a_blank_none(tmp_path):
         nbgrader(course, "generate_assignment", name)
         submit(course, "solution", name, lambda _, solved: solved)
         submit(course, "blank", name, lambda blank, _: blank)
+        notebook = nbformat.read(path := submit(course, "edited", name, lambda _, s: s), 4)
+        for index in skipped(notebook):  # so that grading runs the experiments too
+            notebook.cells[index].source += "\n# edited"
+        nbformat.write(notebook, path)
         nbgrader(course, "autograde", name)
     expected = {("solution", name): (total, total) for name, total in points.items()}
+    expected |= {("edited", name): (total, total) for name, total in points.items()}
     expected |= {("blank", name): (0, total) for name, total in points.items()}
     assert points and marks(course) == expected

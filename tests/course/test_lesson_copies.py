@@ -152,6 +152,17 @@ def test_work_is_carried_through_two_new_versions(two_lessons, tmp_path):
     assert (first.read_bytes(), second.read_bytes()) == (mine, also_mine)
 
 
+def test_the_answer_to_an_exercise_that_was_removed_is_kept(two_lessons, tmp_path):
+    with editing(two_lessons[0]) as cells:
+        cells[4]["metadata"]["nbgrader"]["grade_id"] = "answer"
+    first, _ = copies.hand_out(tmp_path / "mine")
+    with editing(first) as cells:
+        cells[4]["source"] = "answer = 42"
+    with editing(two_lessons[0]) as cells:
+        cells[4].update(source="experiment()", metadata={})
+    assert texts(next(iter(copies.hand_out(first.parent))))[-2:] == ["answer = 42", "experiment()"]
+
+
 @pytest.mark.parametrize("harm", [lambda p: p.write_bytes(b"{"), lambda p: p.chmod(0o444)])
 def test_a_damaged_or_protected_copy_is_not_replaced(harm, two_lessons, tmp_path):
     first, _ = copies.hand_out(tmp_path / "mine")

@@ -117,7 +117,7 @@ requests.get, time.sleep = get, lambda seconds: None"""
     notebook.cells = [first, next(cell for cell in rest if "download=True" in cell.source)]
     nbclient.execute(notebook, cwd=str(tmp_path), allow_errors=True)
     *_, error = complaints(notebook)
-    cause, *details, next_step = error.traceback
+    cause, *details, _, next_step = error.traceback
     assert cause.startswith("could not download CIFAR-10")
     assert "internet connection" in next_step and str(tmp_path / "cifar10") in next_step
     assert details[-1].endswith("no network")

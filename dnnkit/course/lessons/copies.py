@@ -127,7 +127,7 @@ def _carry_over(old: Copy, cells: list[Cell]) -> None:
 
 def _is_same_cell(old: Cell, new: Cell) -> bool:
     roles = [cell.get("metadata", {}).get("nbgrader", {}).get("grade_id") for cell in (old, new)]
-    if all(roles):
+    if roles[0]:
         return roles[0] == roles[1]
     return hashes([old]) == hashes([new]) or (
         old["cell_type"] == new["cell_type"] and old.get("id", "") == new.get("id")

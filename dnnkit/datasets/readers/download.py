@@ -42,8 +42,9 @@ def fetch(title: str, mirrors: Sequence[Mirror], folder: Path) -> None:
             ) from error
         else:
             return
+    addresses = ", ".join(mirrors[0].url + name for name in mirrors[0].files)
     raise DownloadError(
-        f"could not download {title} from any mirror:{''.join(failures)}\nCheck your internet "
-        f"connection and try again, or download {', '.join(mirrors[0].files)} from "
-        f"{mirrors[0].url} on another computer and copy into {folder}."
+        f"could not download {title} from any mirror:{''.join(failures)}\n\n"
+        "Check your internet connection and try again. Or, on another computer, download "
+        f"{addresses} and copy into {folder}."
     )
