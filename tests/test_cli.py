@@ -84,8 +84,8 @@ def contents(folder):
         ("--save own.npz", "--data and --save are both"),
         ("--save new --history new", "--save and --history are both"),
         ("--resume run --history run", "--resume and --history are both"),
-        ("--history run", "is no history file"),
-        ("--save h.csv", "is no safetensors file"),
+        ("--history run", "its format is not history"),
+        ("--save h.csv", "its format is not safetensors"),
     ],
 )
 def test_no_output_replaces_an_input_or_a_file_of_another_kind(

@@ -76,7 +76,7 @@ def check_destination(path: File, kind: str | None = None) -> Path:
         with path.open("rb") as file:
             if not re.match(_FIRST_BYTES[kind], file.read(64), re.DOTALL):
                 raise FileExistsError(
-                    f"cannot write {path}: it exists, and is no {kind} file; "
+                    f"cannot write {path}: it exists, and its format is not {kind}; "
                     "choose another name, or delete it first"
                 )
     return path
@@ -88,10 +88,11 @@ def keep_copy(path: Path) -> Path:
     copy = next(name for name in names if not os.path.lexists(name))
     copy.touch(0o600, exist_ok=False)  # private, until it gets the permissions of `path`
     try:
-        return shutil.copy2(path, copy)
+        shutil.copy2(path, copy)
     except OSError:
         copy.unlink()
         raise
+    return copy
 
 
 def read_recording(

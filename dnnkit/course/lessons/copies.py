@@ -137,5 +137,6 @@ def _is_same_cell(old: Cell, new: Cell) -> bool:
 def _own_cell(cell: Cell) -> Cell:
     """Return a new cell with the text and pictures of `cell`, but no outputs or metadata."""
     own = {key: cell[key] for key in ("cell_type", "source", "attachments") if key in cell}
-    not_run = {"outputs": [], "execution_count": None} if cell["cell_type"] == "code" else {}
-    return own | not_run | {"id": uuid.uuid4().hex[:8], "metadata": {}}
+    if cell["cell_type"] == "code":
+        own |= {"outputs": [], "execution_count": None}
+    return own | {"id": uuid.uuid4().hex[:8], "metadata": {}}

@@ -50,7 +50,7 @@ class RunSubmission(Execute):
     """Run a submission. Only a wrong answer, an error or the time limit costs points."""
 
     def preprocess_cell(self, cell: NotebookNode, resources: Any, index: int) -> Any:
-        limit = self.timeout
+        limit: int | None = self.timeout  # type: ignore[has-type]
         if limit and not _is_check(cell):
             self.timeout = 10 * limit  # the cell may train a network, and then define a helper
         try:
