@@ -105,7 +105,7 @@ class Lab:
 
     def __init__(self, page, address, folder):
         self.page, self.address, self.folder = page, address, folder
-        self.name, self.kernel = None, "python3"
+        self.name = None
         self.errors = []
         page.set_default_timeout(1000 * PATIENCE)
         self._load()
@@ -122,7 +122,7 @@ class Lab:
 
     def _show(self):
         """Show the notebook, on the kernel that it has or on a new one."""
-        self.command("docmanager:open", path=self.name, kernel={"name": self.kernel})
+        self.command("docmanager:open", path=self.name, kernel={"name": "python3"})
         self.page.wait_for_function(f"{KERNEL}?.connectionStatus === 'connected'")
         expect(self.page.locator(".jp-Notebook")).to_have_count(1)
 
@@ -137,10 +137,9 @@ class Lab:
         script = "([name, args]) => window.jupyterapp.commands.execute(name, args).then(() => null)"
         self.page.evaluate(script, [name, arguments])
 
-    def open(self, path=None, kernel="python3"):
+    def open(self, path=None):
         """Open a copy of a notebook, or an empty one, on a new kernel. The last one is closed."""
         self._close()
-        self.kernel = kernel
         self.name = f"{secrets.token_hex(3)}-{Path(path).name if path else 'scratch.ipynb'}"
         notebook = nbformat.read(path, 4) if path else nbformat.v4.new_notebook()
         for cell in notebook.cells:
@@ -219,6 +218,11 @@ class Lab:
         finally:
             flag.touch()
         assert not self.finish(cell)
+
+    def change_kernel(self, name):
+        script = f"name => {PANEL}.sessionContext.changeKernel({{ name }}).then(() => null)"
+        self.page.evaluate(script, name)
+        self.page.wait_for_function(f"{KERNEL}?.connectionStatus === 'connected'")
 
     def restart_kernel(self):
         self.page.evaluate(f"{PANEL}.sessionContext.restartKernel()")

@@ -125,9 +125,12 @@ def test_the_first_lesson_draws_under_run_all_on_colabs_versions(lab):
     folder = lab.folder / ".data" / "kernels" / "colab"
     folder.mkdir(parents=True, exist_ok=True)
     argv = [os.environ["DNNKIT_COLAB_PYTHON"], "-m", "ipykernel", "-f", "{connection_file}"]
-    (folder / "kernel.json").write_text(json.dumps({"argv": argv, "display_name": "Colab"}))
+    spec = {"argv": argv, "display_name": "Colab", "language": "python"}
+    (folder / "kernel.json").write_text(json.dumps(spec))
     lab.start_afresh()
-    lab.open(LESSON, kernel="colab")
+    lab.open(LESSON)
+    lab.change_kernel("colab")
+    assert lab.value("__import__('ipykernel').version_info[:2]") == (6, 17)
     lab.run_all()
     cells = lab.page.locator(".jp-Notebook .jp-CodeCell")
     board = Dashboard(cells.filter(has_text="run = dw.live"))
@@ -138,7 +141,6 @@ def test_the_first_lesson_draws_under_run_all_on_colabs_versions(lab):
     for cell in cells.all():
         assert not lab.finish(cell)
     board.expect_state("finished")
-    assert lab.value("__import__('ipykernel').version_info[:2]") == (6, 17)
     board.press("Step")
     expect(board.reading("step")).to_have_text("257")
 
