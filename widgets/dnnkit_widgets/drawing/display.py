@@ -26,7 +26,7 @@ class Displays:
     def __init__(self, view: View) -> None:
         self._view = view
         self._handles: list[tuple[Any, Any]] = []  # of a widget's output and its picture's
-        self._picture: dict[str, str] = {}
+        self._picture = {"text/html": ""}  # Classic Notebook cannot update an output with no data.
 
     def __len__(self) -> int:
         return len(self._handles)

@@ -5,7 +5,7 @@ import { KernelLink } from "./kernel-link.js";
 
 const ARRAY_TYPES = { float32: Float32Array, int32: Int32Array, uint8: Uint8Array };
 const NO_ANSWER =
-  "Python has not answered yet. It may be busy: wait for the running cell to end, or interrupt it. " +
+  "Python has not answered yet. If a cell is running, wait for it or interrupt it. " +
   "If the kernel was restarted, run this cell again.";
 
 /** JupyterLab would take arrow keys and letters as shortcuts. Save and Run still reach it. */
