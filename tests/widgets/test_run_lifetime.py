@@ -207,16 +207,24 @@ def test_timeouts_of_waiting_stay_timeouts():
     run.close()
 
 
-def test_more_steps_leave_out_an_ended_schedule_and_reset_brings_it_back():
-    trainer = make_trainer(schedule=dk.optim.CosineDecay(0.25))
-    run = dw.live(trainer, steps=8)
+@pytest.mark.parametrize(
+    "schedule",
+    [dk.optim.CosineDecay(0.25), lambda epoch: 1 - 4 * epoch, lambda epoch: [0.5][int(4 * epoch)]],
+    ids=["zero", "negative", "undefined"],
+)
+def test_more_steps_leave_out_an_ended_schedule_and_reset_brings_it_back(attended, schedule):
+    trainer = make_trainer(schedule=schedule)
+    run = attended.live(trainer, steps=8)
     run.wait()
+    status = Page(run).status
+    assert status["state"] == "finished" and "The schedule has ended" in status["notice"]
     scheduled = trainer.history.lr.tolist()
     run.resume()
     run.wait()
     assert trainer.history.lr.tolist() == scheduled + [0.05] * 32
     assert [(event.step, event.text) for event in trainer.history.events] == [(8, "no schedule")]
     run.reset()
+    run.resume()
     run.wait()
     assert trainer.history.lr.tolist() == scheduled + [0.05] * 32
 

@@ -75,13 +75,21 @@ class Loop:
         """The recent time of a step. It is a median, because a burst may include compiling."""
         return statistics.median(self._step_times) if self._step_times else None
 
+    def rate_at(self, step: int) -> float | None:
+        """The learning rate after this many steps, or None if the schedule has no valid value."""
+        try:
+            return self.trainer.lr_at(step)
+        except Exception:  # If a step needs this rate, the run fails with the same error.
+            return None
+
     @property
     def schedule_has_ended(self) -> bool:
-        """Whether the requested steps are done, and the schedule gives a rate of 0 from here on."""
-        schedule, epoch = self.trainer.schedule, self.trainer.epoch
-        if schedule is None or self.trainer.step < self._first_goal:
+        """Whether the requested steps are done, and the schedule has no rate above 0 for more."""
+        trainer = self.trainer
+        if trainer.schedule is None or trainer.lr == 0 or trainer.step < self._first_goal:
             return False
-        return not any(schedule(epoch + ahead) for ahead in (0, 0.5, 1))
+        ahead = (0, trainer.steps_per_epoch // 2, trainer.steps_per_epoch)
+        return not any(self.rate_at(trainer.step + steps) for steps in ahead)
 
     # ---- Commands. Only the loop's thread calls these. Other threads `submit` them.
 

@@ -10,10 +10,7 @@ from dnnkit_widgets.drawing.frames import Frame
 
 _RATES = [float(f"{m}e{power}") for power in range(-6, 2) for m in (1, 1.5, 2, 3, 5, 7)] + [100]
 _SPEEDS = (1, 3, 10, 30, 100, 300, 1000, math.inf)
-_SCHEDULE_ENDED = (
-    "The schedule has ended at a learning rate of 0. More steps will train without the schedule, "
-    "at the rate of the slider."
-)
+_SCHEDULE_ENDED = "The schedule has ended. More steps will train without it, at the slider's rate."
 
 
 def _subject(loop: Loop) -> str:
@@ -51,7 +48,7 @@ def controls(loop: Loop) -> Frame:
         "until": loop.goal if step < loop.goal else step + trainer.steps_per_epoch,
         "rate": trainer.lr,
         "rates": sorted({*_RATES, trainer.lr}),
-        "scheduled_rate": None if trainer.schedule is None else trainer.lr_at(step),
+        "scheduled_rate": None if trainer.schedule is None else loop.rate_at(step),
         "speed": loop.speed,
         "speeds": sorted({*_SPEEDS, loop.speed}),
     }
