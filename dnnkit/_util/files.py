@@ -88,11 +88,10 @@ def keep_copy(path: Path) -> Path:
     copy = next(name for name in names if not os.path.lexists(name))
     copy.touch(0o600, exist_ok=False)  # private, until it gets the permissions of `path`
     try:
-        shutil.copy2(path, copy)
+        return Path(shutil.copy2(path, copy))
     except OSError:
         copy.unlink()
         raise
-    return copy
 
 
 def read_recording(

@@ -136,7 +136,7 @@ def _is_same_cell(old: Cell, new: Cell) -> bool:
 
 def _own_cell(cell: Cell) -> Cell:
     """Return a new cell with the text and pictures of `cell`, but no outputs or metadata."""
-    own = {key: cell[key] for key in ("cell_type", "source", "attachments") if key in cell}
+    own: Cell = {key: cell[key] for key in ("cell_type", "source", "attachments") if key in cell}
     if cell["cell_type"] == "code":
         own |= {"outputs": [], "execution_count": None}
     return own | {"id": uuid.uuid4().hex[:8], "metadata": {}}

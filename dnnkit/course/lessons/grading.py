@@ -49,8 +49,10 @@ class PrepareSubmission(NbGraderPreprocessor):
 class RunSubmission(Execute):
     """Run a submission. Only a wrong answer, an error or the time limit costs points."""
 
+    timeout: Any
+
     def preprocess_cell(self, cell: NotebookNode, resources: Any, index: int) -> Any:
-        limit: int | None = self.timeout  # type: ignore[has-type]
+        limit = self.timeout
         if limit and not _is_check(cell):
             self.timeout = 10 * limit  # the cell may train a network, and then define a helper
         try:
