@@ -1,6 +1,6 @@
 """Photograph the widgets in a real JupyterLab, for the docs and the README.
 
-python docs/screenshots.py [lenet] [others] [explorers] [race]
+python docs/screenshots.py [lenet] [others] [explorers] [race] [kernel]
 """
 
 import io
@@ -122,6 +122,17 @@ def race(lab: Any) -> None:
     save(exhibit(lab, "dw.race(recorded=True, channels=256, cudnn=False)"), "race")
 
 
+def kernel(lab: Any) -> None:
+    """The manual's own examples: a transpose, and the same without its barrier."""
+    page = (HERE / "cuda.md").read_text("utf-8")
+    first = page.split("```python\n")[1].split("```")[0]
+    show = "dw.kernel(dk.Kernel({}, 'transpose').trace((2, 2), (16, 16), (x, y, 32)))"
+    save(exhibit(lab, first + show.format("source")), "kernel")
+    lab.set_theme("dark")
+    save(exhibit(lab, show.format("source.replace('__syncthreads();', '')")), "kernel-race")
+    lab.set_theme("light")
+
+
 def main() -> None:
     (HERE / "images").mkdir(exist_ok=True)
     with (
@@ -130,7 +141,7 @@ def main() -> None:
     ):
         lab.open()
         lab.run(f"{IMPORTS}data = dk.datasets.mnist_sample()")
-        for scene in (lenet, others, explorers, race):
+        for scene in (lenet, others, explorers, race, kernel):
             if scene.__name__ in sys.argv or len(sys.argv) == 1:
                 scene(lab)
         assert lab.errors == [], lab.errors

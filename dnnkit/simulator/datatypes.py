@@ -22,7 +22,7 @@ class Type:
     reference: bool = field(default=False, compare=False)  # a pointer that was written as `T&`
 
     def __str__(self) -> str:
-        return f"const {self.name}" if self.const and self.kind != "pointer" else self.name
+        return self.name
 
     @property
     def size(self) -> int:
@@ -72,7 +72,8 @@ class Type:
 
 
 def pointer(target: Type) -> Type:
-    return Type("pointer", f"{target}*", np.dtype(np.int64), 8, (target,))
+    name = f"{'const ' * target.const}{target}*"
+    return Type("pointer", name, np.dtype(np.int64), 8, (target,))
 
 
 def array(element: Type, length: int | None) -> Type:

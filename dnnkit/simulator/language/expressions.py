@@ -124,14 +124,14 @@ def variable(declared: Variable, line: int) -> Expr:
 def _dereference(address: Expr, line: int) -> Expr:
     address = decayed(address)
     if address.type.kind != "pointer" or (type := address.type.target) == VOID:
-        raise SourceError(f"a pointer to data is needed here, not a {address.type}")
+        raise SourceError(f"a pointer to data is needed here, not {address.type}")
     return in_memory(type, lambda m: Location(m.use(address), type, line))
 
 
 def _element(base: Expr, index: Expr, line: int) -> Expr:
     index = convert(integer(index, "an index"), LONG)
     if base.type.kind not in ("array", "pointer"):
-        raise SourceError(f"only an array or a pointer can have an index, not a {base.type}")
+        raise SourceError(f"only an array or a pointer can have an index, not {base.type}")
     length, start = base.type.length, base.locate if base.type.kind == "array" else None
     if not start:
         return _dereference(operators.binary("+", base, index, line), line)
@@ -147,7 +147,7 @@ def _element(base: Expr, index: Expr, line: int) -> Expr:
 
 def _field(whole: Expr, name: str) -> Expr:
     if whole.type.kind != "struct" or name not in whole.type.members:
-        raise SourceError(f"a {whole.type} has no field `{name}`")
+        raise SourceError(f"{whole.type} has no field `{name}`")
     offset, type = whole.type.members[name]
     if not (start := whole.locate):  # such as the result of a function
         if type.kind == "array":
@@ -197,7 +197,7 @@ def initial_value(scope: Scope, type: Type, node: Node) -> Expr:
         waiting = list(node.exprs)
         value = _take_members(scope, type, waiting)
         if waiting:
-            raise SourceError(f"there are too many values for a {type}")
+            raise SourceError(f"there are too many values for {type}")
         return value
     return bind(expression(scope, node), type)
 

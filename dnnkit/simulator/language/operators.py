@@ -154,7 +154,7 @@ def assign(target: Expr, op: str, value: Expr, line: int, gives_old: bool = Fals
     if not (register or locate) or type.kind == "array":
         raise SourceError("only a variable, an element or a field can be assigned to")
     if type.const:
-        raise SourceError(f"this is a {type}, so it cannot be changed")
+        raise SourceError(f"this {type} is const, so it cannot be changed")
     if not op or type == HALF:
         value = convert(value, type)
     # `update` computes the new value from two values that `run` leaves in the machine.

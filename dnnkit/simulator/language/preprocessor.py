@@ -9,7 +9,7 @@ import pcpp
 from dnnkit.simulator.faults import SourceError
 
 MAX_CHARACTERS = 100_000
-MAX_EXPANDED_TOKENS = 500_000
+MAX_EXPANDED_TOKENS = 200_000
 
 # Headers that may be included. The names that the simulator supports are known without them.
 HEADERS = {
@@ -19,6 +19,7 @@ HEADERS = {
 }
 MACROS = {
     "__CUDACC__": "1",
+    "__cplusplus": "201703L",
     "NULL": "nullptr",
     "INFINITY": "(1.0f / 0.0f)",
     "CUDART_INF_F": "INFINITY",
@@ -104,17 +105,18 @@ class _Preprocessor(pcpp.Preprocessor):
         self.pragmas.append(Token(f"#pragma {text}", self.line))
         return True
 
-    def on_unknown_macro_in_defined_expr(self, token: Any) -> bool:
-        self.on_unknown_macro_in_expr(token.value)
-        return False
+    def on_directive_handle(self, directive: Any, tokens: list[Any], *_: Any) -> bool:
+        for token in tokens:
+            if token.value.startswith(("__CUDA_", "__CUDACC_V", "__NVCC")):
+                reason = f"{token.value} is not supported, as it differs between computers"
+                raise SourceError(reason, self.line)
+        return True
 
     def on_unknown_macro_in_expr(self, name: str) -> int:
-        if name.startswith(("__CUDA", "__NVCC", "__cplusplus")):
-            raise SourceError(f"{name} is not supported, as it differs between GPUs", self.line)
         return int(name == "true")
 
     def on_error(self, file: str, line: int, message: str) -> None:
-        raise SourceError(message.partition(" due to ")[0], line or self.line)
+        raise SourceError(message.partition(" due to ")[0].strip(), line or self.line)
 
 
 class Preprocessed:

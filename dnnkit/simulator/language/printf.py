@@ -58,6 +58,6 @@ def _checked(conversion: re.Match[str], value: Expr | str) -> Expr | str:
         return convert(value, UCHAR if letter == "c" else signed if letter in "di" else unsigned)
     given = "string" if isinstance(value, str) else value.type
     raise SourceError(
-        f"the format {conversion[0]} does not fit a {given}: use %d for an int, %lld for a long "
+        f"the format {conversion[0]} does not fit {given}: use %d for an int, %lld for a long "
         "long, and %f for a float or a double"
     )

@@ -145,7 +145,7 @@ def _jump(scope: Scope, keyword: str) -> Statement:
 def _return(scope: Scope, node: Node) -> Statement:
     function, value = scope.function, node.expr and expression(scope, node.expr)
     if (value.type if value else VOID) == VOID and function.result != VOID:
-        raise SourceError(f"{function.name} must return a {function.result}")
+        raise SourceError(f"{function.name} must return {function.result}")
     if value and value.type != VOID:
         if function.result == VOID:
             raise SourceError(f"{function.name} is void, so it cannot return a value")

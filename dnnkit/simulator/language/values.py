@@ -70,7 +70,7 @@ def convert(value: Expr, type: Type, cast: bool = False) -> Expr:
         is_null = old.name == "nullptr_t"
         fits = type.target in (old.target, VOID) and type.target.const >= old.target.const
         if not (cast or is_null or (fits and type.target.volatile >= old.target.volatile)):
-            raise SourceError(f"a {old} does not convert to {type} without a cast")
+            raise SourceError(f"{old} does not convert to {type} without a cast")
     elif type.kind == "pointer" and old.is_integer and value.constant == 0:
         return constant(type, 0)
     elif old != type or old.kind != "struct":
@@ -91,7 +91,7 @@ def _convert_numbers(values: Values, dtype: np.dtype) -> Values:
 def promoted(type: Type) -> Type:
     """Integers that are smaller than an int are computed as ints."""
     if type.kind != "number":
-        raise SourceError(f"a number is needed here, not a {type}")
+        raise SourceError(f"a number is needed here, not {type}")
     return INT if type.is_integer and type.size < 4 else type
 
 
@@ -107,7 +107,7 @@ def common_type(a: Type, b: Type) -> Type:
 
 def integer(value: Expr, what: str) -> Expr:
     if not value.type.is_integer:
-        raise SourceError(f"{what} must be an integer, not a {value.type}")
+        raise SourceError(f"{what} must be an integer, not {value.type}")
     return convert(value, promoted(value.type))
 
 

@@ -36,7 +36,7 @@ def bank_conflicts(groups: np.ndarray, offsets: np.ndarray, size: int) -> int:
     width = max(size, BANK_WIDTH)
     words = _distinct(groups << 32 | offsets // width)
     groups = (words >> 32) - (words[0] >> 32)
-    banks = words % (BANKS * BANK_WIDTH // width)
+    banks = words & (BANKS * BANK_WIDTH // width - 1)
     per_bank = np.bincount(groups * BANKS + banks, minlength=(groups[-1] + 1) * BANKS)
     passes = per_bank.reshape(-1, BANKS).max(axis=1)
     return int(passes.sum() - np.count_nonzero(passes))

@@ -198,12 +198,12 @@ def _report_bounds(
     elif array.space == "shared" and not subscripts and array.nbytes == m.launch.shared_mem:
         advice = f"Check the index, and the launch's shared_mem={array.nbytes}, which is in bytes."
     if type.size > array.itemsize:
-        label = f"a {type.name} that starts at {label}"
+        label = f"the {type} that starts at {label}"
     problem = f"{array.name} has {size}. {advice}"
     if 0 <= offset <= array.nbytes - type.size:
         if (offset + array.start) % type.align:
             problem = (
-                f"the address of a {type.name} must be a multiple of {type.align} bytes. "
+                f"the address of each {type} must be a multiple of {type.align} bytes. "
                 "Change the offset, or access smaller values."
             )
         elif not label.count("[") == len(subscripts) > 1:

@@ -5,6 +5,8 @@ enough to remember the lowest and the highest thread for each kind of access: if
 one block or warp, then so are all the threads between them.
 """
 
+from collections.abc import Callable
+
 import numpy as np
 
 from dnnkit.simulator.machine.arrays import Access, Storage
@@ -28,12 +30,12 @@ def check(
 
     `changes` says which threads write a new value. Two writes of the same value are no race.
     """
-    ids = access.threads
+    ids, happened_before = access.threads, _ordering(m, access)
     for kind in CONFLICTS[access.kind]:
         for name in (f"lowest {kind}", f"highest {kind}"):
             if storage.has(name):
                 stamps = storage.record(name)[cells]
-                racing = ~_happened_before(m, stamps, ids)
+                racing = ~happened_before(stamps)
                 if kind == access.kind:
                     racing &= changes
                 if racing.any():
@@ -42,23 +44,28 @@ def check(
     for end, replaces, order in (("lowest", np.less, -1), ("highest", np.greater, 1)):
         record = storage.record(f"{end} {access.kind}")
         stamps = record[cells]
-        new = _happened_before(m, stamps, ids) | replaces(ids, stamps & ID_MASK)
+        new = happened_before(stamps) | replaces(ids, stamps & ID_MASK)
         chosen = np.flatnonzero(new)[::order]  # of several threads on one cell, the last one stays
         record[cells[chosen]] = ids[chosen] + now
     m.cells_visited += len(ids) - int(np.count_nonzero(stamps))
 
 
-def _happened_before(m: Machine, stamps: np.ndarray, ids: np.ndarray) -> np.ndarray:
-    """Whether each stamped access is certain to be complete when the thread in `ids` goes on."""
-    others, times = stamps & ID_MASK, stamps >> ID_BITS
-    ordered = (others == ids) | (times == 0)
-    if m.block_synced.any():
-        blocks = m.block_in_wave(ids)
-        ordered |= (m.block_in_wave(others) == blocks) & (times <= m.block_synced[blocks])
-    if m.warp_synced is not None:
-        synced = m.warp_synced[ids - m.first_id, others % WARP]
-        ordered |= (others // WARP == ids // WARP) & (times <= synced)
-    return ordered
+def _ordering(m: Machine, access: Access) -> Callable[[np.ndarray], np.ndarray]:
+    """A function that says, for a stamp for each thread, whether that access is surely complete."""
+    ids, blocks = access.threads, m.block_in_wave(access.threads)
+    after_barrier = ((m.block_synced + 1) << ID_BITS)[blocks]  # the first stamp that is after it
+
+    def happened_before(stamps: np.ndarray) -> np.ndarray:
+        others, ordered = stamps & ID_MASK, stamps < after_barrier
+        if access.array.space == "global":  # a barrier says nothing about another block
+            ordered &= (stamps == 0) | (m.block_in_wave(others) == blocks)
+        ordered |= others == ids
+        if m.warp_synced is not None:
+            synced = m.warp_synced[ids - m.first_id, others % WARP]
+            ordered |= (others // WARP == ids // WARP) & (stamps >> ID_BITS <= synced)
+        return ordered
+
+    return happened_before
 
 
 def _report_each(m: Machine, access: Access, stamps: np.ndarray, racing: np.ndarray) -> None:
