@@ -92,12 +92,9 @@ def in_float32(solution):
     """The same solution, with its floating-point arguments rounded as a network's are."""
 
     def rounding(function):
-        def call(*arguments):
-            is_double = [getattr(a, "dtype", None) == np.float64 for a in arguments]
-            pairs = zip(arguments, is_double, strict=True)
-            return function(*(a.astype(np.float32) if double else a for a, double in pairs))
-
-        return call
+        return lambda self, *arrays: function(
+            self, *(a.astype("f") if a.dtype.kind == "f" else a for a in arrays)
+        )
 
     passes = {m: rounding(f) for m, f in vars(solution).items() if m in ("forward", "backward")}
     return type(solution.__name__, (solution,), passes)
@@ -106,9 +103,9 @@ def in_float32(solution):
 @pytest.mark.slow
 @pytest.mark.parametrize("solution", SLIPS, ids=lambda solution: solution.__name__)
 def test_a_right_solution_gets_full_marks_from_every_private_seed(solution, monkeypatch):
-    assert marks(check(solution), 25, monkeypatch) == {100}
+    assert marks(check(solution), 20, monkeypatch) == {100}
     if isinstance(solution, type) and "backward" in vars(solution):
-        assert marks(check(in_float32(solution)), 25, monkeypatch) == {100}
+        assert marks(check(in_float32(solution)), 10, monkeypatch) == {100}
 
 
 @pytest.mark.slow

@@ -240,6 +240,16 @@ def test_hidden_tests_use_the_private_seed(monkeypatch):
     assert repr(report.grade(points=3)) == "0.0"
 
 
+def test_an_unmarked_pass_adds_nothing_to_a_memorised_answer(monkeypatch):
+    def forward(self, x):
+        return np.maximum(x, 0) * knows_the_inputs
+
+    knows_the_inputs = True
+    report = dk.check(subclass(nn.ReLU, forward=forward))
+    knows_the_inputs = False
+    assert (report.status, report.score, report.grade(points=2).points) == ("to do", 1, 0)
+
+
 def test_grading_without_a_private_seed_is_refused(monkeypatch):
     monkeypatch.setenv("NBGRADER_EXECUTION", "autograde")
     with pytest.raises(RuntimeError, match="dnnkit course init"):

@@ -118,14 +118,18 @@ class _Check:
             return every[-1:]
         return self.named or tuple(m for m in every if not self._inherits(m)) or every
 
+    @functools.cached_property
+    def _public(self) -> tuple[list[Finding], list[str], int]:
+        return self._assess(PUBLIC_SEED)
+
     def run(self, seed: int) -> Report:
         """Check on the probes that this seed draws.
 
         With a private seed, only the parts that pass the public probes are assessed again. A wrong
         part keeps the finding that the student saw, so its credit does not depend on the seed.
         """
-        findings, notes, count = self._assess(PUBLIC_SEED)
-        if seed != PUBLIC_SEED:
+        findings, notes, count = self._public
+        if seed != PUBLIC_SEED and any(finding.status == "passed" for finding in findings):
             again, _, _ = replace(self, margin=PRIVATE_MARGIN)._assess(seed)
             private = {finding.part: finding for finding in again}
             findings = [private.get(f.part, f) if f.status == "passed" else f for f in findings]
@@ -242,7 +246,7 @@ class _Check:
                 method = finding.part.method
                 if finding.trial and method == "backward" and self._inherits(method):
                     finding = Finding(finding.part, "to do", explanations.unsaved(finding.trial))
-                return [replace(finding, part=finding.part._replace(title=method), credit=1)]
+                return [replace(finding, part=finding.part._replace(title=method), credit=None)]
         return []
 
     def _on_gpu(self, trials: list[Trial]) -> list[Finding]:
@@ -252,7 +256,9 @@ class _Check:
             return []
         findings = self._diagnose(self._try(cases, simulate=False), self.methods)
         return [
-            replace(f, part=f.part._replace(title="GPU"), message=ONLY_ON_GPU + f.message, credit=1)
+            replace(
+                f, part=f.part._replace(title="GPU"), message=ONLY_ON_GPU + f.message, credit=None
+            )
             for f in findings
             if f.status == "failed"
         ][:1]

@@ -26,7 +26,7 @@ class Finding:
     part: Part
     status: Literal["passed", "failed", "to do", "waiting"]
     message: str = ""
-    credit: float = 0
+    credit: float | None = 0  # None: this finding does not count in the score
     mistake: str | None = None
     trial: Trial | None = None
     result: str | None = None

@@ -58,7 +58,8 @@ class Report:
     @property
     def score(self) -> float:
         """From 0 to 1: the mean over the parts, with part of the credit for a known mistake."""
-        return sum(finding.credit for finding in self._findings) / len(self._findings)
+        credits = [finding.credit for finding in self._findings if finding.credit is not None]
+        return sum(credits) / len(credits)
 
     def grade(self, *, points: float) -> "Mark":
         """Check again, on inputs from the course's private seed. End a graded cell with this."""
