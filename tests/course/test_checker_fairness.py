@@ -3,6 +3,7 @@
 import random
 import sys
 import types
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -63,6 +64,19 @@ def test_other_libraries_are_recognised_by_name(module, defined_in, name, allowe
     monkeypatch.setitem(sys.modules, module, types.SimpleNamespace(**{name: namespace[name]}))
     kind = subclass(nn.ReLU, backward=lambda self, dy: namespace[name](self.x, dy))
     assert dk.check(kind, methods="backward").score == allowed
+
+
+def test_a_function_that_jax_has_already_compiled_earns_nothing(monkeypatch):
+    jax = types.ModuleType("jax")
+    exec("def relu(x, dy): return dy * (x > 0)", vars(jax))
+    state = {"jit": True}
+    jax.disable_jit = lambda: mock.patch.dict(state, jit=False)
+    monkeypatch.setitem(sys.modules, "jax", jax)
+
+    def backward(self, dy):  # a compiled call runs none of JAX's Python code
+        return dy * (self.x > 0) if state["jit"] else jax.relu(self.x, dy)
+
+    assert "calls jax.relu" in dk.check(subclass(nn.ReLU, backward=backward)).message
 
 
 def test_the_librarys_optimisers_earn_nothing_but_its_shape_rules_may_be_used():

@@ -68,17 +68,16 @@ class Forbidden:
             else:
                 return
             if forbidden and not self._is_allowed(frame):
-                calls.append(name)
+                calls.append(_public_name(name))
 
-        previous, collecting = sys.getprofile(), gc.isenabled()
-        gc.disable()  # the garbage collector can call any library's code
-        sys.setprofile(profile)
-        try:
+        with contextlib.ExitStack() as stack:
+            if disable_jit := _loaded("jax.disable_jit"):
+                stack.enter_context(disable_jit())  # a profile function does not see jitted calls
+            stack.callback(gc.enable if gc.isenabled() else gc.disable)
+            gc.disable()  # the garbage collector can call any library's code
+            stack.callback(sys.setprofile, sys.getprofile())
+            sys.setprofile(profile)
             yield
-        finally:
-            sys.setprofile(previous)
-            if collecting:
-                gc.enable()
 
     def _is_allowed(self, frame: FrameType | None) -> bool:
         """Return whether this frame runs inside an allowed function, or inside `isinstance`."""
@@ -95,6 +94,13 @@ def _code_id(function: Any) -> int | None:
     function = function.fget if isinstance(function, property) else function
     code = getattr(inspect.unwrap(function), "__code__", None) if callable(function) else None
     return id(code) if code else None
+
+
+def _public_name(name: str) -> str:
+    """Leave private modules out of a dotted name. For an inner function, return its package."""
+    package, *rest = name.split(".")
+    public = [] if "<locals>" in rest else [part for part in rest if not part.startswith("_")]
+    return ".".join([package, *public])
 
 
 def _loaded(name: str) -> Any:
