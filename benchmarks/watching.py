@@ -24,7 +24,7 @@ import numpy as np
 
 import dnnkit as dk
 import dnnkit_widgets as dw
-from dnnkit.optim.update import RECORD
+from dnnkit.training.history import COLUMNS
 from dnnkit_widgets import jupyter
 from dnnkit_widgets.dashboard import tabs
 
@@ -102,8 +102,8 @@ class Meter:
 
 
 def pad_history(run: dw.Run) -> None:
-    rows = np.random.default_rng(0).random((10**6, len(RECORD)))
-    run._call(lambda: run.trainer.history._append(rows))
+    rows = np.random.default_rng(0).random((10**6, len(COLUMNS)))
+    run._call(lambda: run.trainer.history.append(rows))
 
 
 def take_turns(evaluate: Callable[[str], Any]) -> tuple[float, float, float, int]:

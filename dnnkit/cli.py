@@ -149,8 +149,8 @@ def train(arguments: Arguments) -> None:
 
     if arguments.resume:
         _resume(trainer, arguments.resume)
-    if arguments.save and _copy_earlier_file(arguments.save):
-        trainer.save(arguments.save)  # now the file is this run's, so autosave may replace it
+    if arguments.save and Path(arguments.save).expanduser().exists():
+        _tell_if_kept(arguments.save, trainer.save(arguments.save))
     trainer.autosave(arguments.save)
 
     try:
@@ -184,11 +184,9 @@ def _check_outputs(arguments: Arguments) -> None:
             check_destination(given[option], kind)
 
 
-def _copy_earlier_file(file: str) -> bool:
-    """Keep a copy of the file, which an earlier run wrote. Returns False if there is no file."""
-    if exists := (path := Path(file).expanduser()).exists():
-        print(f"The earlier {file} is kept as {keep_copy(path)}")
-    return exists
+def _tell_if_kept(file: str, copy: Path | None) -> None:
+    if copy:
+        print(f"The earlier {file} is kept as {copy.name}")
 
 
 def _write_outputs(trainer: Trainer, save: str | None, history: str | None) -> bool:
@@ -196,13 +194,14 @@ def _write_outputs(trainer: Trainer, save: str | None, history: str | None) -> b
     errors = []
     if save and trainer.step:
         try:
-            trainer.save(save)
+            _tell_if_kept(save, trainer.save(save))
             print(f"Saved step {trainer.step:,} in {save}")
         except OSError as error:
             errors.append(error)
     if history:
         try:
-            _copy_earlier_file(history)
+            if (path := Path(history).expanduser()).exists():
+                _tell_if_kept(history, keep_copy(path))
             trainer.history.to_csv(history)
         except OSError as error:
             errors.append(error)

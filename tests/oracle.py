@@ -121,7 +121,11 @@ def _module(layer):
 
 def _namesake(layer, kind, **changes):
     """PyTorch's layer of this name, given every argument that ours was."""
-    names = inspect.signature(getattr(nn, kind)).parameters.keys() - {"algorithm", "per_activation"}
+    names = inspect.signature(getattr(nn, kind)).parameters.keys() - {
+        "algorithm",
+        "per_activation",
+        "inplace",
+    }
     arguments = {name: getattr(layer, name) for name in names}
     if "bias" in arguments:
         arguments["bias"] = layer.bias is not None
@@ -133,8 +137,8 @@ def _namesake(layer, kind, **changes):
 class _Wired(torch.nn.Module):
     def __init__(self, graph):
         super().__init__()
-        self.wiring = (graph._inputs, graph._nodes, graph._result)
-        self._modules.update({node.name: _module(node.layer) for node in graph._nodes})
+        self.wiring = (graph.input_nodes, graph.layer_nodes, graph.output_node)
+        self._modules.update({node.name: _module(node.layer) for node in graph.layer_nodes})
 
     def forward(self, *inputs):
         sources, nodes, result = self.wiring

@@ -1,8 +1,10 @@
-"""Checks of the numbers that users pass. Each returns the number, or says what it should be."""
+"""Checks of what users pass. A check returns the number, or says what it should be."""
 
+import difflib
 import math
 import numbers
 import operator
+from collections.abc import Iterable
 from typing import Any
 
 
@@ -18,8 +20,20 @@ def fraction(name: str, value: Any) -> float:
     return float(value)
 
 
-def checked(name: str, value: float, below: float = math.inf) -> float:
+def non_negative(name: str, value: float, below: float = math.inf) -> float:
     if not isinstance(value, numbers.Real) or not 0 <= value < below:
         limit = f" and below {below}" if below < math.inf else ""
         raise ValueError(f"{name} must be a number, at least 0{limit}, not {value!r}")
     return float(value)
+
+
+def unknown_attribute(owner: object, name: str, known: Iterable[str]) -> AttributeError:
+    """The error for an assignment that would be stored and then never read."""
+    if "requires_grad" in name:
+        advice = "; use parameter.frozen = True or layer.freeze() to stop training"
+    elif close := difflib.get_close_matches(name.replace("learning_rate", "lr"), list(known), 1):
+        advice = f"; did you mean {close[0]!r}?"
+    else:
+        advice = ""
+    kind = type(owner).__name__
+    return AttributeError(f"{kind} has no setting {name!r}, so it would have no effect{advice}")

@@ -25,10 +25,13 @@ _FIRST_BYTES = {
 }
 
 
-def write_whole(path: File, content: bytes, kind: str | None = None) -> None:
+def write_whole(
+    path: File, content: bytes, kind: str | None = None, keep_old: bool = False
+) -> Path | None:
     """Write a temporary file and then rename it, so that a failure leaves the old file complete.
 
-    The file keeps its permissions, its owner and its links.
+    The file keeps its permissions, its owner and its links. With `keep_old`, an existing file is
+    first copied by `keep_copy`, and the path of that copy is returned.
     """
     path = check_destination(path, kind)
     draft = path.with_name(f".{uuid.uuid4().hex}.draft")
@@ -38,6 +41,7 @@ def write_whole(path: File, content: bytes, kind: str | None = None) -> None:
             file.write(content)
             file.flush()
             os.fsync(file.fileno())
+        copy = keep_copy(path) if keep_old and path.exists() and path.stat().st_size else None
         if may_rename:
             draft.replace(path)
         else:  # If this write fails, the spare file still has the new content.
@@ -48,6 +52,7 @@ def write_whole(path: File, content: bytes, kind: str | None = None) -> None:
         raise OSError(error.errno, f"cannot write {path}: {error.strerror}") from None
     finally:
         draft.unlink(missing_ok=True)
+    return copy
 
 
 def _copy_permissions(old: Path, new: Path) -> bool:

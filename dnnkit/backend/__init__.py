@@ -1,6 +1,7 @@
 """NumPy or CuPy: all the code that knows which of the two is in use. Read arrays.py first."""
 
 from dnnkit.backend.arrays import (
+    ArraySpec,
     add,
     aligned,
     assign,
@@ -10,6 +11,7 @@ from dnnkit.backend.arrays import (
     empty,
     matmul,
     namespace,
+    numpy_copy,
     to_device,
     to_numpy,
     widen,

@@ -1,7 +1,9 @@
 """The functions that make NumPy and CuPy look the same, in any number format and layout."""
 
 import math
-from typing import Any
+import sys
+import warnings
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -9,6 +11,26 @@ from dnnkit.backend.cuda import cublas, elementwise
 from dnnkit.backend.devices import Array, cupy, resolve
 from dnnkit.backend.dtypes import FLOAT32, HALVES
 from dnnkit.backend.layouts import Shape, axis_order, has_layout, lay_out
+
+if sys.platform == "darwin":  # on Apple's M4, NumPy gives this warning for correct products
+    warnings.filterwarnings("ignore", ".* encountered in matmul", RuntimeWarning)
+
+
+class ArraySpec(NamedTuple):
+    """An array's shape, format and device."""
+
+    shape: Shape
+    dtype: np.dtype
+    device: str
+
+    @classmethod
+    def of(cls, array: Any) -> Any:
+        """The array's spec, or None if it is not a NumPy or CuPy array."""
+        is_array = hasattr(array, "strides") and not isinstance(array, type | np.generic)
+        return cls(array.shape, array.dtype, device_of(array)) if is_array else None
+
+    def __str__(self) -> str:
+        return f"{self.dtype.name} of shape {self.shape} on {self.device}"
 
 
 def device_of(array: Array) -> str:
@@ -27,6 +49,11 @@ def to_numpy(array: Array) -> np.ndarray:
     return array.get() if device_of(array) == "cuda" else np.asarray(array)
 
 
+def numpy_copy(array: Array) -> np.ndarray:
+    """Like `to_numpy`, but the result never shares memory with the array."""
+    return array.get() if device_of(array) == "cuda" else np.array(array)
+
+
 def to_device(array: Array, device: str) -> Array:
     """The array on "cpu" or "cuda". It is not copied if it is there already."""
     return to_numpy(array) if device == "cpu" else namespace(resolve(device)).asarray(array)
@@ -39,7 +66,7 @@ def matmul(a: Array, b: Array, out: Array | None = None) -> Array:
     """
     if device_of(a) == "cuda":
         return cublas.matmul(a, b, out)
-    with np.errstate(all="ignore"):  # on Apple's processors, NumPy gives false warnings here
+    with np.errstate(over="ignore", invalid="ignore"):
         return np.matmul(widen(a), widen(b), out=out, casting="unsafe")
 
 

@@ -9,12 +9,16 @@ import sys
 import warnings
 from typing import Any, TypeAlias
 
+import numpy as np
 from threadpoolctl import ThreadpoolController
 
 Array: TypeAlias = Any
 """A `numpy.ndarray` or a `cupy.ndarray`."""
 
 OLDEST_CAPABILITY = (7, 5)
+
+BLAS = ThreadpoolController().select(user_api="blas")
+"""Reads and limits how many CPU threads NumPy's matrix products use."""
 
 
 def cupy() -> Any:
@@ -62,17 +66,23 @@ def resolve(device: str) -> str:
     return device
 
 
+def check_format(device: str, dtype: Any) -> None:
+    if device == "cuda" and dtype.name == "bfloat16" and not cupy_has_bfloat16():
+        raise RuntimeError(
+            f"bfloat16 on a GPU needs NumPy 2.1.2 or newer, and this is {np.__version__}; "
+            'use "float16", or upgrade NumPy'
+        )
+
+
+def cupy_has_bfloat16() -> bool:
+    return np.lib.NumpyVersion(np.__version__) >= "2.1.2"
+
+
 def _best_device() -> str:
     reason = why_no_gpu()
     if reason and "cupy" in sys.modules and shutil.which("nvidia-smi"):
         warnings.warn(f"dnnkit uses the CPU and not the GPU, because {reason}", stacklevel=1)
     return "cpu" if reason else "cuda"
-
-
-@functools.cache
-def blas() -> ThreadpoolController:
-    """The controller that reads and limits how many CPU threads NumPy's matrix products use."""
-    return ThreadpoolController().select(user_api="blas")
 
 
 @functools.cache

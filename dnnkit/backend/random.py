@@ -1,4 +1,4 @@
-"""Random numbers without a generator: each is a hash of what it is for.
+"""Random numbers without a generator: each is a hash of its purpose and its position.
 
 The n-th number of a step's k-th draw is hash(seed, step, k, n). That has no state to save, gives
 the same numbers on the CPU and the GPU, and can be captured, since the step is read on the device.
@@ -9,6 +9,7 @@ import itertools
 import math
 from collections.abc import Iterator
 from contextvars import ContextVar
+from typing import Any
 
 import numpy as np
 
@@ -42,17 +43,13 @@ def uniform(shape: Shape, device: str, *keys: int | Array) -> Array:
     return ((words >> np.uint32(8)).astype(np.float32) * np.float32(2**-24)).reshape(shape)
 
 
-class Stream:
-    """Successive draws under the same keys."""
+# A stream is its keys, and a counter of the draws that have been made from it.
+_current: ContextVar[Any] = ContextVar("stream", default=None)
+deterministic: ContextVar[bool] = ContextVar("deterministic", default=False)
+"""While this is true, the engine makes no choice that depends on timing."""
 
-    def __init__(self, *keys: int | Array) -> None:
-        self.keys = keys
-        self.draws = itertools.count()
-
-
-_current: ContextVar[Stream | None] = ContextVar("stream", default=None)
 initial_weights = np.random.default_rng()
-_outside_training = Stream(int(initial_weights.integers(2**32)))
+_outside_training = (int(initial_weights.integers(2**32)),), itertools.count()
 
 
 def seed(n: int) -> None:
@@ -60,13 +57,13 @@ def seed(n: int) -> None:
     global _outside_training
     n = whole("seed", n, least=0)
     initial_weights.bit_generator.state = np.random.PCG64(n).state
-    _outside_training = Stream(n)
+    _outside_training = (n,), itertools.count()
 
 
 @contextlib.contextmanager
 def stream(*keys: int | Array) -> Iterator[None]:
     """Within this block, `draw` depends on these keys alone and disturbs no other stream."""
-    token = _current.set(Stream(*keys))
+    token = _current.set((keys, itertools.count()))
     try:
         yield
     finally:
@@ -75,5 +72,5 @@ def stream(*keys: int | Array) -> Iterator[None]:
 
 def draw(shape: Shape, device: str) -> Array:
     """The current stream's next array of uniform numbers."""
-    current = _current.get() or _outside_training
-    return uniform(shape, device, *current.keys, next(current.draws))
+    keys, counter = _current.get() or _outside_training
+    return uniform(shape, device, *keys, next(counter))

@@ -1,4 +1,4 @@
-"""Augmentation: show each image a little differently every epoch, so that none is memorised."""
+"""Augmentation: show each image a little differently every epoch, so that it is not memorised."""
 
 from dataclasses import dataclass
 
@@ -16,7 +16,7 @@ class Augment:
     Attributes:
         crop: shift by up to this many pixels each way, reflecting the image at its edges.
         flip: mirror half of the images from left to right.
-        cutout: blank a square of this side, somewhere inside the image, to the mean colour.
+        cutout: set a square with sides of this length, inside the image, to the mean colour.
     """
 
     crop: int = 0
@@ -27,12 +27,12 @@ class Augment:
         whole("crop", self.crop, least=0)
         whole("cutout", self.cutout, least=0)
 
-    def _check(self, size: Shape) -> None:
+    def check_size(self, size: Shape) -> None:
         if self.crop >= min(size) or self.cutout > min(size):
             raise ValueError(f"{self} is too large for images of {size[0]}×{size[1]} pixels")
 
-    def _draw(self, count: int, size: Shape, device: str, *keys: int) -> Array:
-        """A row for each image: shift down, shift right, mirrored, the blank's top and its left."""
+    def draw(self, count: int, size: Shape, device: str, *keys: int) -> Array:
+        """A random row for each image: shift down, shift right, flip, cutout's top, its left."""
         xp, shifts = backend.namespace(device), 2 * self.crop + 1
         options = [shifts, shifts, 1 + bool(self.flip), *(side - self.cutout + 1 for side in size)]
         words = random.hashed(count * 5, device, *keys).reshape(count, 5)
@@ -40,23 +40,24 @@ class Augment:
         drawn[:, :2] -= self.crop
         return drawn
 
-    def _move(self, images: np.ndarray, drawn: np.ndarray) -> np.ndarray:
-        """Shift and mirror (N, C, H, W), by working out where each pixel comes from."""
+    def shift_and_flip(self, images: Array, drawn: Array) -> Array:
+        """Work out where each pixel of (N, C, H, W) comes from, and fetch it from there."""
         if not (self.crop or self.flip):
             return images
-        (count, _, height, width), (down, right, mirrored) = images.shape, drawn.T[:3, :, None]
-        across = np.where(mirrored, np.arange(width)[::-1], np.arange(width))
-        rows, columns = _reflect(np.arange(height) + down, height), _reflect(across + right, width)
-        sources = rows[:, :, None] * width + columns[:, None, :]
+        xp, (count, _, height, width) = backend.namespace(images), images.shape
+        down, right, flipped = drawn.T[:3, :, None]  # each is (N, 1)
+        across = xp.where(flipped, xp.arange(width)[::-1], xp.arange(width))  # (N, W)
+        rows, columns = _reflect(xp.arange(height) + down, height), _reflect(across + right, width)
+        sources = rows[:, :, None] * width + columns[:, None, :]  # (N, H, W)
         flat = images.reshape(count, -1, height * width)
-        return np.take_along_axis(flat, sources.reshape(count, 1, -1), 2).reshape(images.shape)
+        return xp.take_along_axis(flat, sources.reshape(count, 1, -1), 2).reshape(images.shape)
 
-    def _blank(self, x: np.ndarray, drawn: np.ndarray) -> None:
-        if self.cutout:
-            for image, (top, left) in zip(x, drawn[:, 3:], strict=True):
-                image[:, top : top + self.cutout, left : left + self.cutout] = 0
+    def cut_out(self, x: Array, drawn: Array) -> None:
+        """Set a square of each standardised image to 0, in place."""
+        for image, (top, left) in zip(x, drawn[:, 3:].tolist(), strict=True) if self.cutout else ():
+            image[:, top : top + self.cutout, left : left + self.cutout] = 0
 
 
-def _reflect(places: np.ndarray, size: int) -> np.ndarray:
+def _reflect(places: Array, size: int) -> Array:
     """… 2 1 | 0 1 2 … size − 1 | size − 2 …"""
     return size - 1 - abs(size - 1 - abs(places))

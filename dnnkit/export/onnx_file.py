@@ -8,7 +8,7 @@ from dnnkit.backend import Shape
 from dnnkit.export.onnx_layers import Writer, translate
 from dnnkit.nn.arguments import shape_of
 from dnnkit.nn.graph import Node, flatten
-from dnnkit.nn.layer import is_built_in
+from dnnkit.nn.layer import is_built_in, title
 from dnnkit.version import __version__
 
 OPSET = 18
@@ -32,20 +32,20 @@ def export_onnx(model: nn.Layer, path: File, *input_shapes: Shape) -> None:
 
 def _describe(model: nn.Layer, input_shapes: list[Shape]) -> Any:
     graph = flatten(model, len(input_shapes))
-    for node in graph._nodes:
+    for node in graph.layer_nodes:
         if not is_built_in(type(node.layer)):
             raise TypeError(
-                f"layer {node.name}, {node.layer._title()}, is not one of dnnkit's own, "
+                f"layer {node.name}, {title(node.layer)}, is not one of dnnkit's own, "
                 "and ONNX cannot hold Python code"
             )
-    shapes, writer = graph._shapes(*input_shapes), Writer()
-    names = {node: writer.unique(node.name.replace(" ", "_")) for node in graph._inputs}
+    shapes, writer = graph.node_shapes(*input_shapes), Writer()
+    names = {node: writer.unique(node.name.replace(" ", "_")) for node in graph.input_nodes}
     output = writer.unique("output")
-    for node in graph._nodes:
+    for node in graph.layer_nodes:
         writer.place = node.name
         sources = [names[source] for source in node.inputs]
         names[node] = translate(node.layer, writer, shapes[node.inputs[0]], *sources)
-    result = graph._finished()
+    result = graph.output_node
     writer.finish(names[result], output)
 
     onnx = _onnx()
@@ -63,7 +63,7 @@ def _describe(model: nn.Layer, input_shapes: list[Shape]) -> Any:
     whole = helper.make_graph(
         operators,
         type(model).__name__,
-        [declare(names[node], node) for node in graph._inputs],
+        [declare(names[node], node) for node in graph.input_nodes],
         [declare(output, result)],
         [onnx.numpy_helper.from_array(a, name) for name, a in writer.constants.items()],
     )

@@ -12,10 +12,11 @@ from dnnkit.backend import Shape
 from dnnkit.backend.dtypes import FLOAT32
 from dnnkit.nn.batch_norm import BatchNorm
 from dnnkit.nn.conv import Conv, ConvTranspose
+from dnnkit.nn.layer import collect, title
 from dnnkit.nn.pooling import AvgPool, MaxPool
 from dnnkit.nn.reshaping import View
 from dnnkit.nn.resizing import AdaptiveAvgPool, Resize
-from dnnkit.ops.pool import average
+from dnnkit.ops import pool
 from dnnkit.ops.window import Window
 
 _FLOAT, _FLOAT16 = 1, 10  # ONNX's numbers for these formats
@@ -52,7 +53,7 @@ class Writer:
 
     def state(self, layer: nn.Layer, *names: str) -> list[str]:
         """Add the named parameters and buffers as constants, except those that the layer lacks."""
-        held = layer._held(nn.Buffer)
+        held = collect(layer, nn.Buffer)
         return [self.constant(name, held[name].data) for name in names if name in held]
 
     def finish(self, result: str, name: str) -> None:
@@ -88,7 +89,7 @@ def translate(layer: nn.Layer, op: Writer, shape: Shape, *inputs: str) -> str:
         case View():
             sizes = (-1, *layer.output_shape(shape)[1:])
             return op("Reshape", *inputs, op.constant("shape", sizes, np.int64))
-    raise TypeError(f"layer {op.place}, {layer._title()}, has no form in ONNX")
+    raise TypeError(f"layer {op.place}, {title(layer)}, has no form in ONNX")
 
 
 @translate.register
@@ -128,7 +129,7 @@ def _conv_transpose(layer: ConvTranspose, op: Writer, shape: Shape, x: str) -> s
 @translate.register
 def _max_pool(layer: MaxPool, op: Writer, shape: Shape, x: str) -> str:
     """`ceil_mode` becomes padding, because ONNX runtimes treat its last window differently."""
-    attributes = _sliding(layer._window_for(shape))
+    attributes = _sliding(layer.window_for(shape))
     kernel_twice = layer.kernel_size * 2
     if any(pad >= size for pad, size in zip(attributes["pads"], kernel_twice, strict=True)):
         x = _pad(op, x, attributes.pop("pads"), -math.inf)  # MaxPool does not allow this much
@@ -137,12 +138,12 @@ def _max_pool(layer: MaxPool, op: Writer, shape: Shape, x: str) -> str:
 
 @translate.register
 def _average_pool(layer: AvgPool, op: Writer, shape: Shape, x: str) -> str:
-    window, counted = layer._window_for(shape), layer.count_include_pad
+    window, counted = layer.window_for(shape), layer.count_include_pad
     y = op("AveragePool", x, **_sliding(window, dilations=None, count_include_pad=int(counted)))
     if window == layer.window or not counted:
         return y
     # AveragePool has also counted the padding that `ceil_mode` added, so correct the divisor.
-    counts = average.counts(window, shape[2:], layer.window.padding, np.float32(0))
+    counts = pool.avg_pool_divisor(np.empty((0, *shape[1:]), FLOAT32), window, layer.window.padding)
     return op("Mul", y, op.constant("correction", math.prod(window.kernel) / counts))
 
 
@@ -152,11 +153,11 @@ def _batch_norm(layer: BatchNorm, op: Writer, shape: Shape, x: str) -> str:
         operands = op.state(layer, "weight", "bias", "running_mean", "running_var")
         return op("BatchNormalization", x, *operands, epsilon=layer.eps)
 
-    summed = range(1 + len(layer._features), len(shape))
-    spread = (*layer._features, *[1] * len(summed))
+    summed = range(1 + len(layer.features), len(shape))
+    spread = (*layer.features, *[1] * len(summed))
     state = {
         name: op.constant(name, buffer.data.reshape(spread))
-        for name, buffer in layer._held(nn.Buffer).items()
+        for name, buffer in collect(layer, nn.Buffer).items()
         if name != "num_batches_tracked"
     }
     if layer.track_running_stats:
@@ -175,7 +176,7 @@ def _resize(layer: Resize, op: Writer, shape: Shape, x: str) -> str:
     if isinstance(layer, AdaptiveAvgPool) and max(new) == 1:
         return op("GlobalAveragePool", x)
     factors = [max(after // before, 1) for before, after in zip(old, new, strict=True)]
-    axes = zip(old, new, factors, layer._steps(old, new), strict=True)
+    axes = zip(old, new, factors, layer.steps(old, new), strict=True)
     whole = all(after == before * k and step == 1 / k for before, after, k, step in axes)
     if isinstance(layer, nn.Upsample) and whole:
         operands = (x, "", op.constant("scales", [1, 1, *factors]))
@@ -186,7 +187,7 @@ def _resize(layer: Resize, op: Writer, shape: Shape, x: str) -> str:
 
     # If the ratio is not whole, runtimes round differently, so multiply by the layer's matrices.
     next_axis_last = [0, 1, *range(3, len(shape)), 2]
-    for matrix in layer._matrices(shape, FLOAT32, "cpu"):
+    for matrix in layer.matrices_for(shape, FLOAT32, "cpu"):
         x = op("MatMul", op("Transpose", x, perm=next_axis_last), op.constant("matrix", matrix.T))
     return x
 

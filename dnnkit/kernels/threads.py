@@ -14,7 +14,7 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
 
-from dnnkit.backend.devices import blas
+from dnnkit.backend.devices import BLAS
 from dnnkit.backend.locking import lock
 
 Result = TypeVar("Result")
@@ -33,13 +33,13 @@ def _helpers(process: int) -> ThreadPoolExecutor:
 
 def allowed() -> int:
     """The threads that may work now. A BLAS that cannot be held back is left to use the cores."""
-    return min((library.num_threads for library in blas().lib_controllers), default=1)
+    return min((library.num_threads for library in BLAS.lib_controllers), default=1)
 
 
 @contextlib.contextmanager
 def at_most(count: int) -> Iterator[None]:
     """Use no more threads than this. The setting may be the whole process's, hence the lock."""
-    with lock, blas().limit(limits=max(min(count, allowed()), 1)):
+    with lock, BLAS.limit(limits=max(min(count, allowed()), 1)):
         yield
 
 
@@ -70,12 +70,12 @@ def share_out(work: Callable[[slice], Result], count: int, flops: float) -> list
     context.run(_undivided.set, True)  # a share is not divided again
 
     def assist(share: slice) -> Result:
-        with blas().limit(limits=1):  # some libraries have a setting for each thread
+        with BLAS.limit(limits=1):  # some libraries have a setting for each thread
             return context.copy().run(work, share)
 
     with lock:
         mine, *others = shares(count, flops)
-        with blas().limit(limits=1):
+        with BLAS.limit(limits=1):
             jobs = [_helpers(os.getpid()).submit(assist, other) for other in others]
             try:
                 first = context.copy().run(work, mine)

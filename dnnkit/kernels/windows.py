@@ -34,6 +34,18 @@ def _overlap(window: Window, shape: Shape, padded: Shape) -> list[tuple[slice, .
     return [tuple(inner), tuple(outer)]
 
 
+def slide(window: Window, padded: Array, output_size: Shape) -> Array:
+    """Every window at once, without copying: a view of shape (N, C, *kernel, *output)."""
+    steps = padded.strides[2:]
+    between_taps = [step * d for step, d in zip(steps, window.dilation, strict=True)]
+    between_windows = [step * s for step, s in zip(steps, window.stride, strict=True)]
+    return backend.namespace(padded).lib.stride_tricks.as_strided(
+        padded,
+        shape=(*padded.shape[:2], *window.kernel, *output_size),
+        strides=(*padded.strides[:2], *between_taps, *between_windows),
+    )
+
+
 def window_constants(window: Window) -> dict[str, int]:
     """A two-dimensional window, as the kernels receive it."""
     before = [before for before, _ in window.padding]

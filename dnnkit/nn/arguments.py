@@ -1,16 +1,28 @@
-"""The arguments that layers share: read in all the forms that PyTorch allows, and printed."""
+"""The arguments of layers: reading the forms that PyTorch allows, printing and changing them."""
 
+import functools
 import inspect
 from collections.abc import Iterable, Sequence
 from typing import Any, TypeAlias
 
-from dnnkit._util.checks import whole
+from dnnkit._util.checks import unknown_attribute, whole
 from dnnkit.backend import Shape
+from dnnkit.nn.parameter import Buffer
+from dnnkit.ops.window import Window
 
 Size: TypeAlias = int | Sequence[int]
 Padding: TypeAlias = int | str | Sequence[int | Sequence[int]]
 
 _PER_AXIS = ("kernel_size", "stride", "padding", "dilation", "output_padding", "output_size")
+
+FIXED = {
+    *_PER_AXIS,
+    *("in_channels", "out_channels", "groups", "in_features", "out_features", "num_features"),
+    *("affine", "track_running_stats", "per_activation", "mode", "align_corners"),
+}
+"""The arguments that decide a layer's weights or window. They cannot be changed later."""
+
+RESTRICTED = {*FIXED, "weight", "bias", "running_mean", "running_var", "num_batches_tracked"}
 
 
 def per_axis(name: str, value: Any, ndim: int, least: int = 1) -> Shape:
@@ -24,7 +36,12 @@ def shape_of(name: str, value: Any) -> Shape:
     return tuple(whole(name, size) for size in value)
 
 
-def padding_pairs(padding: Padding, span: Shape, stride: Shape) -> tuple[tuple[int, int], ...]:
+def make_window(kernel: Shape, stride: Shape, dilation: Shape, padding: Padding) -> Window:
+    span = Window(kernel, stride, dilation, ()).span
+    return Window(kernel, stride, dilation, _padding_pairs(padding, span, stride))
+
+
+def _padding_pairs(padding: Padding, span: Shape, stride: Shape) -> tuple[tuple[int, int], ...]:
     """(before, after) on each axis. "same" puts an odd pixel after, as PyTorch does."""
     if padding == "same":
         if max(stride) > 1:
@@ -48,15 +65,31 @@ def axis_names(ndim: int) -> str:
     return ("L", "H, W", "D, H, W")[ndim - 1]
 
 
-def describe(layer: object) -> str:
-    """A constructor's arguments, read back from attributes of the same names, without defaults."""
+@functools.cache
+def _constructor_arguments(kind: Any) -> list[inspect.Parameter]:
+    return list(inspect.signature(kind).parameters.values())
+
+
+def settings(owner: Any) -> dict[str, Any]:
+    """A constructor's arguments, read back from the attributes that have the same names."""
+    found = {}
+    for argument in _constructor_arguments(type(owner)):
+        value = vars(owner).get(argument.name, argument.default)
+        if argument.name == "bias" and isinstance(argument.default, bool):
+            value = bool(value) if isinstance(value, bool | None) else True
+        if _is_plain(value):
+            found[argument.name] = dict(value) if isinstance(value, dict) else value
+    return found
+
+
+def describe(owner: Any) -> str:
+    """The `settings` as they would be written in a call, without those that are defaults."""
     words: list[str] = []
-    for name, argument in inspect.signature(type(layer)).parameters.items():
-        value = vars(layer).get(name, argument.default)
-        if name == "bias" and isinstance(argument.default, bool) and not isinstance(value, bool):
-            value = value is not None
-        if not _is_plain(value):
+    values = settings(owner)
+    for argument in _constructor_arguments(type(owner)):
+        if (name := argument.name) not in values:
             continue
+        value = values[name]
         if argument.kind is argument.VAR_POSITIONAL and isinstance(value, tuple):
             words += map(repr, value)
             continue
@@ -67,6 +100,21 @@ def describe(layer: object) -> str:
         elif value != argument.default:
             words.append(f"{name}={value!r}")
     return ", ".join(words)
+
+
+def check_assignment(layer: object, name: str, value: Any, declared: set[str]) -> None:
+    """Refuse to set an attribute of a built-in layer, unless the layer would use the value."""
+    kind = type(layer).__name__
+    if name in ("device", "dtype"):
+        raise AttributeError(f"to change the {name} of a {kind}, call its to({name}=...)")
+    if name not in declared:
+        raise unknown_attribute(layer, name, declared)
+    if name not in vars(layer):  # the constructor is setting it
+        return
+    if name in FIXED:
+        raise AttributeError(f"the {name} of a {kind} cannot be changed; make a new layer")
+    if not isinstance(value, Buffer) and not (name == "bias" and value is None):
+        raise TypeError(f"{name} of a {kind} must be a Parameter or a Buffer; set {name}.data")
 
 
 def _is_plain(value: Any) -> bool:

@@ -1,6 +1,7 @@
-"""Batch normalisation layers."""
+"""Batch normalisation layers. See ops/batch_norm.py."""
 
 import math
+from typing import ClassVar
 
 import numpy as np
 
@@ -8,24 +9,33 @@ from dnnkit import backend
 from dnnkit._util.checks import fraction, whole
 from dnnkit.backend import Array, Shape
 from dnnkit.nn.arguments import Size, per_axis
-from dnnkit.nn.layer import Layer
-from dnnkit.nn.parameter import Buffer, Counter, Parameter, gradient_of
-from dnnkit.ops import batch_norm
+from dnnkit.nn.layer import Layer, one_shape, wrong_shape
+from dnnkit.nn.parameter import Buffer, Counter, Parameter
+from dnnkit.ops.batch_norm import batch_norm, batch_norm_backward, batch_statistics
 
 
-class BatchNorm(Layer):
+class BatchNorm(Layer, built_in=True):
     """y = weight · (x − mean) / √(variance + eps) + bias.
 
-    In training the statistics are the batch's, and running averages follow them. In inference the
-    running averages are used. There is a statistic for each channel; or, with `per_activation` and
+    Training uses the batch's statistics, and updates running averages of them. Inference uses the
+    running averages. There is a statistic for each channel; or, with `per_activation` and
     `num_features=(C, H, W)`, for each position of each channel.
 
     A training pass has five results: the output, `saved_mean`, `saved_invstd`, and the next
     `running_mean` and `running_var`, which is unbiased. `momentum=None` weighs all batches equally.
     """
 
-    ranks: tuple[int, ...]
-    _saves = ("x", "saved_mean", "saved_invstd", "from_batch")
+    ranks: ClassVar[tuple[int, ...]]  # the numbers of axes that an input may have
+    features: Shape  # of each statistic
+    weight: Parameter | None
+    bias: Parameter | None
+    running_mean: Buffer
+    running_var: Buffer
+    num_batches_tracked: Counter
+    x: Array
+    saved_mean: Array
+    saved_invstd: Array
+    from_batch: bool
 
     def __init__(
         self,
@@ -38,10 +48,10 @@ class BatchNorm(Layer):
         per_activation: bool = False,
     ) -> None:
         if per_activation and isinstance(num_features, tuple | list):
-            self._features = per_axis("num_features", num_features, len(num_features))
+            self.features = per_axis("num_features", num_features, len(num_features))
         else:
-            self._features = (whole("num_features", num_features),)
-        if per_activation and len(self._features) + 1 not in self.ranks:
+            self.features = (whole("num_features", num_features),)
+        if per_activation and len(self.features) + 1 not in self.ranks:
             raise ValueError(f"per_activation needs the shape of one example, not {num_features!r}")
         if eps < 0:
             raise ValueError(f"eps must not be negative, not {eps!r}")
@@ -50,7 +60,7 @@ class BatchNorm(Layer):
         self.momentum = None if momentum is None else fraction("momentum", momentum)
         self.affine, self.track_running_stats = affine, track_running_stats
 
-        ones, zeros = np.ones(self._features, np.float32), np.zeros(self._features, np.float32)
+        ones, zeros = np.ones(self.features, np.float32), np.zeros(self.features, np.float32)
         self.weight = Parameter(ones) if affine else None
         self.bias = Parameter(zeros) if affine else None
         if track_running_stats:
@@ -58,72 +68,78 @@ class BatchNorm(Layer):
             self.num_batches_tracked = Counter(np.float32(0))
 
     def forward(self, x: Array) -> Array:
-        self._check(x)
-        self.x, self.from_batch = x, self.training or not self.track_running_stats
-        gamma, beta = self._affine(x)
-        if not self.from_batch:
-            self.saved_mean = self.running_mean.data.copy()
-            self.saved_invstd = (self.running_var.data + self.eps) ** -0.5
-            y = batch_norm.forward_inference(x, gamma, beta, self.saved_mean, self.saved_invstd)
-            return self._store(y, x)
-
-        self._check_batch(x.shape)
-        y, self.saved_mean, self.saved_invstd, variance = batch_norm.forward_training(
-            x, gamma, beta, self.eps
-        )
-        if self.track_running_stats:
-            self.num_batches_tracked.data += 1
-            share = 1 / self.num_batches_tracked.data if self.momentum is None else self.momentum
-            self.running_mean.data += share * (self.saved_mean - self.running_mean.data)
-            self.running_var.data += share * (variance - self.running_var.data)
-        return self._store(y, x)
+        self.x, self.from_batch = x, self.uses_batch(x.shape)
+        if self.from_batch:
+            mean, variance = batch_statistics(x, self.features)
+            self.update_running_statistics(mean, variance, x.size // mean.size)
+        else:
+            mean, variance = self.running_mean.data.copy(), self.running_var.data
+        self.saved_mean, self.saved_invstd = mean, (variance + self.eps) ** -0.5
+        return batch_norm(x, *self.gamma_and_beta(x), self.saved_mean, self.saved_invstd)
 
     def backward(self, dy: Array) -> Array:
-        self._check_gradient(dy)
+        gamma, _ = self.gamma_and_beta(dy)
         statistics = (self.saved_mean, self.saved_invstd, self.from_batch)
-        dx, *gradients = batch_norm.backward(dy, self.x, self._affine(dy)[0], *statistics)
-        for parameter, gradient in zip((self.weight, self.bias), gradients, strict=True):
-            if (target := gradient_of(parameter)) is not None:
-                backend.assign(target, gradient)
-        return self._store(dx, dy)
+        dx, dgamma, dbeta = batch_norm_backward(dy, self.x, gamma, *statistics)
+        if self.weight:
+            self.weight.grad = dgamma
+        if self.bias:
+            self.bias.grad = dbeta
+        return dx
 
-    def _affine(self, like: Array) -> tuple[Array, Array]:
-        if self.weight is not None and self.bias is not None:
+    def uses_batch(self, shape: Shape) -> bool:
+        """Whether the statistics come from the batch. If so, the batch must be large enough."""
+        from_batch = self.training or not self.track_running_stats
+        if from_batch and math.prod(shape) <= math.prod(self.features):
+            raise wrong_shape(self, "more than one value for each statistic, in training", shape)
+        return from_batch
+
+    def update_running_statistics(self, mean: Array, variance: Array, count: int) -> None:
+        """Move the running averages towards a batch's statistics, taken over `count` values."""
+        if self.track_running_stats:
+            self.num_batches_tracked.data += 1
+            rate = 1 / self.num_batches_tracked.data if self.momentum is None else self.momentum
+            unbiased = variance * (count / (count - 1))
+            self.running_mean.data += rate * (mean - self.running_mean.data)
+            self.running_var.data += rate * (unbiased - self.running_var.data)
+
+    def gamma_and_beta(self, like: Array) -> tuple[Array, Array]:
+        """The weight and the bias; or 1 and 0, in place of those that the layer does not have."""
+        if self.weight and self.bias:
             return self.weight.data, self.bias.data
-        zeros = backend.namespace(like).zeros(self._features, backend.accumulator(like.dtype))
-        return zeros + 1, zeros
-
-    def _check_batch(self, shape: Shape) -> None:
-        if math.prod(shape) <= math.prod(self._features):
-            raise self._mismatch(shape, "more than one value for each statistic, when training")
+        zeros = backend.namespace(like).zeros(self.features, backend.accumulator(like.dtype))
+        return (
+            self.weight.data if self.weight else zeros + 1,
+            self.bias.data if self.bias else zeros,
+        )
 
     def output_shape(self, *input_shapes: Shape) -> Shape:
-        shape = self._only(input_shapes)
-        ranks = (len(self._features) + 1,) if self.per_activation else self.ranks
-        sizes = zip(shape[1:], self._features, strict=False)
+        shape = one_shape(self, input_shapes)
+        ranks = (len(self.features) + 1,) if self.per_activation else self.ranks
+        sizes = zip(shape[1:], self.features, strict=False)
         if len(shape) not in ranks or any(came != wanted for came, wanted in sizes):
-            features, axes = ", ".join(map(str, self._features)), " or ".join(map(str, ranks))
-            raise self._mismatch(shape, f"{axes} axes that begin (N, {features})")
+            features, axes = ", ".join(map(str, self.features)), " or ".join(map(str, ranks))
+            raise wrong_shape(self, f"{axes} axes that begin (N, {features})", shape)
         return shape
 
     def flops(self, *input_shapes: Shape) -> int:
-        """To centre, scale and shift; in training, also for the two sums."""
+        """Three operations to centre, scale and shift; in training, three more for the sums."""
         return math.prod(self.output_shape(*input_shapes)) * (6 if self.training else 3)
 
 
-class BatchNorm1d(BatchNorm):
+class BatchNorm1d(BatchNorm, built_in=True):
     """Batch normalisation over (N, C) or (N, C, L). See `BatchNorm`."""
 
     ranks = (2, 3)
 
 
-class BatchNorm2d(BatchNorm):
+class BatchNorm2d(BatchNorm, built_in=True):
     """Batch normalisation over (N, C, H, W). See `BatchNorm`."""
 
     ranks = (4,)
 
 
-class BatchNorm3d(BatchNorm):
+class BatchNorm3d(BatchNorm, built_in=True):
     """Batch normalisation over (N, C, D, H, W). See `BatchNorm`."""
 
     ranks = (5,)

@@ -1,4 +1,4 @@
-"""The two graphs that are common enough to have names."""
+"""The two most common graphs."""
 
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -8,7 +8,7 @@ from dnnkit.nn.layer import Layer
 from dnnkit.nn.merging import Add
 
 
-class Sequential(Graph):
+class Sequential(Graph, built_in=True):
     """Layers one after another: numbered, or named if given as a dictionary or by keyword."""
 
     def __init__(self, *layers: Layer | Mapping[str, Layer], **named: Layer) -> None:
@@ -22,19 +22,19 @@ class Sequential(Graph):
         self.output(node)
 
     def __iter__(self) -> Iterator[Layer]:
-        return iter(self._children().values())
+        return (node.layer for node in self.layer_nodes)
 
     def __len__(self) -> int:
-        return len(self._nodes)
+        return len(self.layer_nodes)
 
     def __getitem__(self, key: int | str | slice) -> Any:
         """A slice is a new model of the same layers: `model[:3]` stops after the third."""
         if isinstance(key, slice):
-            return Sequential({node.name: node.layer for node in self._nodes[key]})
+            return Sequential({node.name: node.layer for node in self.layer_nodes[key]})
         return super().__getitem__(key)
 
 
-class Residual(Graph):
+class Residual(Graph, built_in=True):
     """body(x) + x, so that gradients have a path that skips the body.
 
     If the body changes the shape, `projection(x)` takes the place of x.
@@ -43,7 +43,7 @@ class Residual(Graph):
     def __init__(self, body: Layer, projection: Layer | None = None) -> None:
         super().__init__()
         if projection is None:
-            self.projection = None
+            vars(self)["projection"] = None
         x = self.input()
         y = self.add(body, x, name="body")
         skip = x if projection is None else self.add(projection, x, name="projection")

@@ -1,46 +1,37 @@
-"""Convolution and its transpose, in one, two or three dimensions.
-
-Neither holds any arithmetic. Each describes its passes as problems, and hands them to an algorithm.
-"""
+"""Convolution and transposed convolution, in one, two or three dimensions. See ops/conv.py."""
 
 import math
 from collections.abc import Mapping
-from dataclasses import replace
+from typing import Any, ClassVar
 
 import numpy as np
 
-from dnnkit import backend, tuning
+from dnnkit import backend
 from dnnkit._util.checks import whole
 from dnnkit.backend import Array, Shape
-from dnnkit.kernels import workspace
-from dnnkit.kernels.conv import DIRECTIONS, ConvProblem
-from dnnkit.kernels.conv.problem import check_direction
 from dnnkit.nn import init
-from dnnkit.nn.arguments import Padding, Size, axis_names, padding_pairs, per_axis, shape_of
-from dnnkit.nn.layer import Layer
+from dnnkit.nn.arguments import Padding, Size, axis_names, make_window, per_axis
+from dnnkit.nn.layer import Layer, one_shape, wrong_shape
 from dnnkit.nn.parameter import Parameter
-from dnnkit.ops.channels import per_channel, sum_per_channel
+from dnnkit.ops.conv import DIRECTIONS, conv, conv_backward_data, conv_backward_weights
 from dnnkit.ops.window import Window
 
-_MIRRORED = {
-    "forward": "backward_data",
-    "backward_data": "forward",
-    "backward_weights": "backward_weights",
-}
 
-
-class Conv(Layer):
-    """(N, in_channels, *size) → (N, out_channels, *size), with `ndim` spatial axes.
+class Conv(Layer, built_in=True):
+    """(N, in_channels, *size) → (N, out_channels, *output), with `ndim` spatial axes.
 
         y[n, k, p] = b[k] + Σ over c, t   x[n, c, p · stride + t · dilation − padding] · w[k, c, t]
 
     `padding` is a number, "same", "valid", or for each axis a number or a (before, after) pair.
-    `algorithm` is "auto" to let Find choose, a name, or a dictionary of names by direction.
+    `algorithm` is the name of one of the engine's algorithms, or a dictionary of names by
+    direction. With "auto", the layer runs the code below, and a plan chooses for itself.
     """
 
-    ndim: int
-    _saves = ("x", "w")
-    _pinned: Mapping[ConvProblem, tuning.Choice] = {}  # a plan makes its choices beforehand
+    ndim: ClassVar[int]
+    with_algorithm: ClassVar[Any] = None  # the engine sets this to the code that runs an algorithm
+    window: Window
+    weight: Parameter  # (out_channels, in_channels / groups, *kernel_size)
+    x: Array
 
     def __init__(
         self,
@@ -63,86 +54,59 @@ class Conv(Layer):
         self.groups = whole("groups", groups)
         if in_channels % groups or out_channels % groups:
             raise ValueError(f"{groups=} must divide both {in_channels=} and {out_channels=}")
-        self.padding = padding
-        window = Window(self.kernel_size, self.stride, self.dilation, ())
-        self.window = replace(window, padding=padding_pairs(padding, window.span, self.stride))
-        self.algorithm = algorithm
-        self._forced("forward")
-
+        self.padding, self.algorithm = padding, algorithm
+        self.window = make_window(self.kernel_size, self.stride, self.dilation, padding)
         self.weight = Parameter(np.zeros((*self._weight_channels(), *self.kernel_size), np.float32))
         self.bias = Parameter(np.zeros(out_channels, np.float32)) if bias else None
         init.default(self.weight, self.bias)
 
     def forward(self, x: Array) -> Array:
-        self._check(x)
-        choice = self._choice(x.shape, "forward")
-        layout = choice.algorithm.weight_layout(choice.problem)
-        self.x, self.w = x, backend.convert(self.weight.data, x.dtype, layout)
-        y = choice.run(x, self.w)
-        if self.bias is not None:
-            bias = backend.namespace(y).broadcast_to(per_channel(self.bias.data, y), y.shape)
-            backend.assign(y, bias, accumulate=True)
-        return y
+        self.x = x
+        y = conv(x, self.weight.data, self.window, self.groups)
+        return y + self.bias.data.reshape(-1, *[1] * self.ndim) if self.bias else y
 
     def backward(self, dy: Array) -> Array:
-        self._check_gradient(dy)
-        if not self.weight.frozen:
-            choice = self._choice(self.x.shape, "backward_weights")
-            choice.run(*self._input_then_output(self.x, dy), out=self.weight.grad)
-        if self.bias is not None and not self.bias.frozen:
-            self.bias.grad = sum_per_channel(self.bias.shape, dy)
-        if not self._needs_dx:
-            return None
-        return self._choice(self.x.shape, "backward_data").run(dy, self.w)
-
-    def problem(self, input_shape: Shape, direction: str = "forward") -> ConvProblem:
-        """The problem that one of this layer's passes poses."""
-        check_direction(direction)
-        input_shape = shape_of("input_shape", input_shape)
-        self._shape_for(input_shape)
-        return ConvProblem(
-            *self._geometry(input_shape, direction),
-            self.groups,
-            self.dtype,
-            self.layout,
-            self.device,
-            workspace.workspace_limit(),
-        )
+        self.weight.grad = conv_backward_weights(self.x, dy, self.window, self.groups)
+        if self.bias:
+            self.bias.grad = dy.sum(axis=(0, *range(2, dy.ndim)))
+        return conv_backward_data(dy, self.weight.data, self.x.shape, self.window, self.groups)
 
     def output_shape(self, *input_shapes: Shape) -> Shape:
-        shape = self._only(input_shapes)
+        shape = one_shape(self, input_shapes)
         if len(shape) != self.ndim + 2 or shape[1] != self.in_channels:
-            raise self._mismatch(shape, f"shape (N, {self.in_channels}, {axis_names(self.ndim)})")
+            expected = f"shape (N, {self.in_channels}, {axis_names(self.ndim)})"
+            raise wrong_shape(self, expected, shape)
         size = self._output_size(shape[2:])
         if any(length < 1 for length in (shape[0], *size)):
-            raise self._mismatch(shape, "an input large enough to leave an output")
+            raise wrong_shape(self, "an input large enough to give an output", shape)
         return (shape[0], self.out_channels, *size)
 
     def flops(self, *input_shapes: Shape) -> int:
-        outputs = math.prod(self.output_shape(*input_shapes))
-        return self.problem(input_shapes[0]).flops + outputs * (self.bias is not None)
+        """A multiplication and an addition for each weight at each position of the window."""
+        output = self.output_shape(*input_shapes)
+        batch, _, *positions = input_shapes[0] if isinstance(self, ConvTranspose) else output
+        products = batch * math.prod(positions) * math.prod(self.weight.shape)
+        return 2 * products + math.prod(output) * (self.bias is not None)
 
-    def _choice(self, input_shape: Shape, direction: str) -> tuning.Choice:
-        problem = self.problem(input_shape, direction)
-        return self._pinned.get(problem) or self._choose(problem, self._forced(direction))
+    @property
+    def algorithm(self) -> str | Mapping[str, str]:
+        return vars(self)["algorithm"]
 
-    def _choose(self, problem: ConvProblem, name: str) -> tuning.Choice:
-        try:
-            return tuning.choose(problem, name)
-        except ValueError as error:
-            raise ValueError(f"{self._title()}: {error}") from None
-
-    def _forced(self, direction: str) -> str:
-        if isinstance(self.algorithm, str):
-            return self.algorithm
-        if not isinstance(self.algorithm, Mapping) or not set(self.algorithm) <= set(DIRECTIONS):
+    @algorithm.setter
+    def algorithm(self, value: str | Mapping[str, str]) -> None:
+        is_by_direction = isinstance(value, Mapping) and set(value) <= set(DIRECTIONS)
+        if not isinstance(value, str) and not is_by_direction:
             raise ValueError(
                 f"algorithm must be a name, or names under the keys {', '.join(DIRECTIONS)}; "
-                f"not {self.algorithm!r}"
+                f"not {value!r}"
             )
-        return self.algorithm.get(direction, "auto")
+        vars(self)["algorithm"] = value
+        self.fast_version = None if value == "auto" else Conv.with_algorithm
 
-    # ---- The four things that the transposed convolution turns round
+    def algorithm_for(self, direction: str) -> str:
+        """The name that `algorithm` gives for one direction."""
+        names = self.algorithm
+        return names if isinstance(names, str) else names.get(direction, "auto")
 
     def _weight_channels(self) -> tuple[int, int]:
         return self.out_channels, self.in_channels // self.groups
@@ -150,21 +114,12 @@ class Conv(Layer):
     def _output_size(self, size: Shape) -> Shape:
         return self.window.output_size(size)
 
-    def _geometry(self, input_shape: Shape, direction: str) -> tuple[str, Shape, int, Window]:
-        return direction, input_shape, self.out_channels, self.window
 
-    def _input_then_output(self, x: Array, dy: Array) -> tuple[Array, Array]:
-        return x, dy
+class ConvTranspose(Conv, built_in=True):
+    """A convolution with its forward pass and its backward-data pass exchanged.
 
-
-class ConvTranspose(Conv):
-    """A convolution run backwards: it maps that convolution's output shape to its input shape.
-
-        forward            is its backward-data
-        backward-data      is its forward
-        backward-weights   is its own, with input and output exchanged
-
-    With a stride, several input sizes give one output size; `output_padding` says which is meant.
+    It maps that convolution's output shape to its input shape. With a stride, several input sizes
+    give the same output size, and `output_padding` says which of them is wanted.
     """
 
     def __init__(
@@ -188,6 +143,22 @@ class ConvTranspose(Conv):
         if any(extra >= max(step, gap) for extra, step, gap in axes):
             raise ValueError(f"{output_padding=} must be less than {stride=} or {dilation=}")
 
+    def forward(self, x: Array) -> Array:
+        self.x = x
+        shape = (len(x), self.out_channels, *self._output_size(x.shape[2:]))
+        y = conv_backward_data(x, self.weight.data, shape, self.window, self.groups)
+        return y + self.bias.data.reshape(-1, *[1] * self.ndim) if self.bias else y
+
+    def backward(self, dy: Array) -> Array:
+        dx = conv(dy, self.weight.data, self.window, self.groups)
+        # Output padding of a whole stride or more makes room for windows that x does not have.
+        extra = [(0, ours - its) for ours, its in zip(dx.shape, self.x.shape, strict=True)]
+        x = backend.namespace(dy).pad(self.x, extra)
+        self.weight.grad = conv_backward_weights(dy, x, self.window, self.groups)
+        if self.bias:
+            self.bias.grad = dy.sum(axis=(0, *range(2, dy.ndim)))
+        return dx[*map(slice, self.x.shape)]
+
     def _weight_channels(self) -> tuple[int, int]:
         return self.in_channels, self.out_channels // self.groups
 
@@ -197,48 +168,38 @@ class ConvTranspose(Conv):
         edges = zip(full, self.window.padding, self.output_padding, strict=True)
         return tuple(n - sum(pair) + extra for n, pair, extra in edges)
 
-    def _geometry(self, input_shape: Shape, direction: str) -> tuple[str, Shape, int, Window]:
-        # A whole stride of output padding would make room for one window too many.
-        axes = zip(self.window.padding, self.output_padding, self.stride, strict=True)
-        padding = [(before, after - extra // step * step) for (before, after), extra, step in axes]
-        window = replace(self.window, padding=tuple(padding))
-        return _MIRRORED[direction], self._shape_for(input_shape), self.in_channels, window
 
-    def _input_then_output(self, x: Array, dy: Array) -> tuple[Array, Array]:
-        return dy, x
-
-
-class Conv1d(Conv):
+class Conv1d(Conv, built_in=True):
     """Convolution over (N, C, L). See `Conv`."""
 
     ndim = 1
 
 
-class Conv2d(Conv):
+class Conv2d(Conv, built_in=True):
     """Convolution over (N, C, H, W). See `Conv`."""
 
     ndim = 2
 
 
-class Conv3d(Conv):
+class Conv3d(Conv, built_in=True):
     """Convolution over (N, C, D, H, W). See `Conv`."""
 
     ndim = 3
 
 
-class ConvTranspose1d(ConvTranspose):
+class ConvTranspose1d(ConvTranspose, built_in=True):
     """Transposed convolution over (N, C, L). See `ConvTranspose`."""
 
     ndim = 1
 
 
-class ConvTranspose2d(ConvTranspose):
+class ConvTranspose2d(ConvTranspose, built_in=True):
     """Transposed convolution over (N, C, H, W). See `ConvTranspose`."""
 
     ndim = 2
 
 
-class ConvTranspose3d(ConvTranspose):
+class ConvTranspose3d(ConvTranspose, built_in=True):
     """Transposed convolution over (N, C, D, H, W). See `ConvTranspose`."""
 
     ndim = 3

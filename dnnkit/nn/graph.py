@@ -1,30 +1,65 @@
-"""A model is a directed graph of layers without cycles. This one executor runs them all."""
+"""A model is a directed graph of layers without cycles. `Graph.backward` is backpropagation."""
 
-import functools
 import itertools
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any, TypeGuard
+from typing import Any
 
 from dnnkit import backend
-from dnnkit.backend import Array, Shape
-from dnnkit.nn.layer import Layer, dotted, is_built_in
-from dnnkit.nn.parameter import Parameter
+from dnnkit.backend import Array, ArraySpec, Shape, dtypes
+from dnnkit.nn.layer import Layer, collect, infer_shape, is_built_in, title
+from dnnkit.nn.parameter import Buffer
 from dnnkit.nn.unknown import unknown_shape
 
 
 @dataclass(eq=False)
 class Node:
-    """An array in the graph: an input, or what a layer makes of other nodes."""
+    """An array in the graph: an input, or the output of a layer that reads other nodes."""
 
     name: str
     layer: Any = None  # None for an input
     inputs: tuple["Node", ...] = field(default=(), repr=False)
-    shape: Shape | None = None  # of an input, if it was declared
+    shape: Shape | None = None  # of an input, if it was given
+
+    @property
+    def title(self) -> str:
+        return title(self.layer)
+
+    def locate(self, error: Exception) -> Exception:
+        """The error of this node's layer, with its place in the model added."""
+        if type(error) not in (ValueError, TypeError) or not is_built_in(type(self.layer)):
+            error.add_note(f"in layer {self.name}, {self.title}")
+            return error
+        sources = (f"{s.name}, {s.title}" if s.layer else f"the {s.name}" for s in self.inputs)
+        return type(error)(f"layer {self.name} (after {' and '.join(sources)}): {error}")
+
+    def input_gradients(self, returned: Any, specs: Sequence[Any]) -> list[Array]:
+        """Check what the layer's backward returned against the `specs` of its inputs."""
+        gradients = list(returned) if isinstance(returned, tuple | list) else [returned]
+        if len(gradients) != len(specs) or not all(map(ArraySpec.of, gradients)):
+            raise TypeError(
+                f"layer {self.name}: {self.title}.backward must return an array for each "
+                f"of its {len(specs)} inputs, but returned {type(returned).__name__}"
+            )
+        for i, spec in enumerate(specs):
+            if spec and gradients[i].shape != spec.shape:
+                raise ValueError(
+                    f"layer {self.name}: {self.title}.backward returned shape "
+                    f"{gradients[i].shape}; expected shape {spec.shape}"
+                )
+            gradients[i] = _in_format(gradients[i], spec)
+        return gradients
 
 
-class Graph(Layer):
-    """Layers wired in any way. A layer can only use nodes made before it, so no cycle can arise.
+def _in_format(result: Any, spec: Any) -> Any:
+    """NumPy easily turns float32 into float64, so the result of your own layer is rounded back."""
+    if spec and spec.dtype in dtypes.FLOATS and getattr(result, "dtype", spec.dtype) != spec.dtype:
+        return backend.convert(result, spec.dtype)
+    return result
+
+
+class Graph(Layer, built_in=True, checked=False):
+    """Layers connected in any way. A layer reads only earlier nodes, so there can be no cycle.
 
     >>> from dnnkit import nn
     >>> g = nn.Graph()
@@ -34,251 +69,229 @@ class Graph(Layer):
     (8, 3)
     """
 
-    # Called with ("forward", node, its array) and ("backward", node, its gradient) as they appear.
-    _observer: Callable[[str, Node, Array], None] | None = None
+    input_nodes: list[Node]
+    layer_nodes: list[Node]  # in the order in which they run
+    output_node: Any
 
     def __init__(self) -> None:
-        self._inputs: list[Node] = []
-        self._nodes: list[Node] = []
-        self._result: Node | None = None
+        self.input_nodes, self.layer_nodes, self.output_node = [], [], None
+        self._specs: dict[Node, Any] = {}  # of each node's array, in the last forward pass
+
+    # ---- Running
+
+    def forward(self, *inputs: Array) -> Array:
+        values = self.bind(inputs)
+        for node in self.layer_nodes:
+            arguments = [values[source] for source in node.inputs]
+            try:
+                y = node.layer.forward(*arguments)
+            except Exception as error:
+                raise node.locate(error) from error.__cause__
+            values[node] = _in_format(y, ArraySpec.of(arguments[0]))
+        self._specs.update((node, ArraySpec.of(value)) for node, value in values.items())
+        return values[self.output_node]
+
+    def backward(self, dy: Array) -> Any:
+        """Visit the layers in reverse. A node that several layers read gets the sum of theirs."""
+        collect(self, Layer)  # refuses a layer or a parameter that is in two places
+        gradients = {self.output_node: dy}
+        for node in reversed(self.layer_nodes):
+            try:
+                returned = node.layer.backward(gradients.pop(node))
+            except Exception as error:
+                raise node.locate(error) from error.__cause__
+            specs = [self._specs.get(source) for source in node.inputs]
+            for source, dx in zip(node.inputs, node.input_gradients(returned, specs), strict=True):
+                if source in gradients:
+                    dx = backend.add(gradients[source], dx, node.layer.layout)
+                gradients[source] = dx
+        results = [gradients[node] for node in self.input_nodes]
+        return tuple(results) if len(results) > 1 else results[0]
+
+    def bind(self, inputs: Sequence[Any]) -> dict[Node, Any]:
+        """A dictionary from each input node to its value."""
+        if self.output_node is None:
+            raise RuntimeError("the graph has no output yet; call its output(node)")
+        if len(inputs) != (count := len(self.input_nodes)):
+            wanted = "one input" if count == 1 else f"{count} inputs"
+            raise ValueError(f"{title(self)} expected {wanted}, but got {len(inputs)}")
+        return dict(zip(self.input_nodes, inputs, strict=True))
 
     # ---- Building
 
     def input(self, shape: Shape | None = None) -> Node:
         """A new input. With a `shape`, batch included, `output` can check every size."""
-        name = f"input {len(self._inputs)}" if self._inputs else "input"
-        self._inputs.append(Node(name, shape=shape and tuple(shape)))
-        return self._inputs[-1]
+        name = f"input {len(self.input_nodes)}" if self.input_nodes else "input"
+        self.input_nodes.append(Node(name, shape=shape and tuple(shape)))
+        return self.input_nodes[-1]
 
     def add(self, layer: Layer, *inputs: Node, name: str | None = None) -> Node:
-        """Apply a layer to nodes. `name` prefixes its parameters, and defaults to its number."""
-        name = str(len(self._nodes)) if name is None else name
+        """Apply a layer to nodes. `name` begins its parameters' names; by default, its number."""
+        name = str(len(self.layer_nodes)) if name is None else name
         if not isinstance(name, str) or not name:
             raise ValueError(f"a layer's name must be some text, not {name!r}")
-        if name in self._children():
+        if self._node(name):
             raise ValueError(f"there is already a layer named {name!r}")
-        self._check_place(layer, name)
+        _check_is_layer(layer, name)
         if not inputs or not all(map(self._owns, inputs)):
-            raise ValueError(f"layer {name}, {layer._title()}, needs inputs made by this graph")
-        self._nodes.append(Node(name, layer, inputs))
-        self._result = None
-        return self._nodes[-1]
+            raise ValueError(f"layer {name}, {title(layer)}, needs inputs made by this graph")
+        self.layer_nodes.append(Node(name, layer, inputs))
+        try:
+            collect(self, Layer)
+        except ValueError:
+            self.layer_nodes.pop()
+            raise
+        self.output_node = None
+        return self.layer_nodes[-1]
 
     def output(self, node: Node) -> None:
-        """Name the result, and check all that can be checked without data."""
+        """Say which node is the result, and check all that can be checked without data."""
         if not self._owns(node):
             raise ValueError(f"the output must be a node that this graph has made, not {node!r}")
-        used = {node, *(source for other in self._nodes for source in other.inputs)}
-        if unused := [other.name for other in (*self._inputs, *self._nodes) if other not in used]:
+        used = {node, *(source for other in self.layer_nodes for source in other.inputs)}
+        if unused := [n.name for n in (*self.input_nodes, *self.layer_nodes) if n not in used]:
             raise ValueError(f"the output does not depend on: {', '.join(unused)}")
-        self._result = node
+        self.output_node = node
         self._check_shapes()
 
-    def _check_place(self, layer: Layer, name: str) -> None:
-        """Refuse to put a layer under this name if the model would then hold anything twice."""
-        if not isinstance(layer, Layer):
-            raise TypeError(f"layer {name} must be a layer such as nn.ReLU(), not {layer!r}")
-        places: dict[int, str] = {}
-        for prefix, child in (self._children() | {name: layer}).items():
-            for path, inner in child.named_layers(prefix):
-                if inner is self:
-                    raise ValueError(f"layer {path} is the graph itself, which would be a cycle")
-                for part in (inner, *inner._held(Parameter).values()):
-                    if (first := places.setdefault(id(part), path)) != path:
-                        what = inner._title() if part is inner else "Parameter"
-                        raise ValueError(
-                            f"the same {what} is in both layer {first} and layer {path}; each "
-                            "place needs its own, since backward would overwrite one with the other"
-                        )
-
-    # ---- Running
-
-    def forward(self, *inputs: Array) -> Array:
-        values = self._bind(inputs)
-        last_reader = {source: node for node in self._nodes for source in node.inputs}
-        for node in self._nodes:
-            values[node] = self._at(node, node.layer.forward, *(values[s] for s in node.inputs))
-            if self._observer:
-                self._observer("forward", node, values[node])
-            for source in node.inputs:
-                if last_reader[source] is node:
-                    values.pop(source, None)
-        return values[self._finished()]
-
-    def backward(self, dy: Array) -> Any:
-        """Visit the layers in reverse. A node that fed several layers sums their gradients."""
-        gradients = {self._finished(): dy}
-        for node in reversed(self._nodes):
-            if node not in gradients:  # in a plan: nothing from here back is trained
-                continue
-            if self._observer:
-                self._observer("backward", node, gradients[node])
-            for source, gradient in self._pass_back(node, gradients.pop(node)):
-                if source in gradients:
-                    gradient = backend.add(gradients[source], gradient, node.layer.layout)
-                gradients[source] = gradient
-        results = tuple(gradients.get(node) for node in self._inputs)
-        return results if len(results) > 1 else results[0]
-
-    def _pass_back(self, node: Node, dy: Array) -> list[tuple[Node, Array]]:
-        returned = self._at(node, node.layer.backward, dy)
-        if not node.layer._needs_dx:
-            return []
-        gradients = returned if isinstance(returned, tuple | list) else [returned]
-        if len(gradients) != len(node.inputs) or not all(hasattr(g, "shape") for g in gradients):
-            raise TypeError(
-                f"layer {node.name}: {node.layer._title()}.backward must return an array for each "
-                f"of its {len(node.inputs)} inputs, but returned {type(returned).__name__}"
-            )
-        return list(zip(node.inputs, gradients, strict=True))
+    def _owns(self, node: Node) -> bool:
+        return any(node is own for own in (*self.input_nodes, *self.layer_nodes))
 
     # ---- Shapes and costs
 
-    def output_shape(self, *input_shapes: Shape) -> Shape:
-        return self._shapes(*input_shapes)[self._finished()]
-
-    def flops(self, *input_shapes: Shape) -> int:
-        shapes = self._shapes(*input_shapes)
-        return sum(node.layer.flops(*map(shapes.get, node.inputs)) for node in self._nodes)
-
-    def bytes_moved(self, *input_shapes: Shape) -> int:
-        shapes = self._shapes(*input_shapes)
-        return sum(node.layer.bytes_moved(*map(shapes.get, node.inputs)) for node in self._nodes)
-
-    def _shapes(self, *input_shapes: Shape) -> dict[Node, Shape]:
-        shapes = self._bind([tuple(shape) for shape in input_shapes])
-        for node in self._nodes:
-            shapes[node] = self._infer(node, shapes)
+    def node_shapes(self, *input_shapes: Shape) -> dict[Node, Shape]:
+        """The shape of every node's array."""
+        shapes = self.bind([tuple(shape) for shape in input_shapes])
+        for node in self.layer_nodes:
+            shapes[node] = _shape_of(node, shapes)
         return shapes
 
-    def _infer(self, node: Node, shapes: dict[Node, Shape]) -> Shape:
-        """A student's own forward is tried, unless it comes with a shape rule of its own."""
-        layer, rule = node.layer, node.layer.output_shape
-        if _is_inherited(layer, "output_shape") and not _is_inherited(layer, "forward"):
-            rule = functools.partial(Layer.output_shape, layer)
-        return self._at(node, rule, *(shapes[source] for source in node.inputs))
+    def output_shape(self, *input_shapes: Shape) -> Shape:
+        return self.node_shapes(*input_shapes)[self.output_node]
+
+    def flops(self, *input_shapes: Shape) -> int:
+        shapes = self.node_shapes(*input_shapes)
+        return sum(n.layer.flops(*map(shapes.get, n.inputs)) for n in self.layer_nodes)
+
+    def bytes_moved(self, *input_shapes: Shape) -> int:
+        shapes = self.node_shapes(*input_shapes)
+        return sum(n.layer.bytes_moved(*map(shapes.get, n.inputs)) for n in self.layer_nodes)
+
+    def _layers_with_shapes(self, shapes: list[Shape]) -> list[tuple[str, Layer, Any, Shape]]:
+        flat = flatten(self)
+        of = flat.node_shapes(*shapes)
+        return [(n.name, n.layer, [of[s] for s in n.inputs], of[n]) for n in flat.layer_nodes]
 
     def _check_shapes(self) -> None:
-        """Refuse the graph if no input at all could pass through it."""
+        """Refuse the graph if no input at all could pass through it. See unknown.py."""
         flat, failures = flatten(self), []
-        options = [[len(node.shape)] if node.shape else [2, 4, 3, 5] for node in self._inputs]
+        options = [[len(node.shape)] if node.shape else [2, 4, 3, 5] for node in self.input_nodes]
         for ranks in itertools.product(*options):
-            guesses = zip(self._inputs, map(unknown_shape, ranks), strict=True)
-            shapes = flat._bind([node.shape or guess for node, guess in guesses])
+            guesses = zip(self.input_nodes, map(unknown_shape, ranks), strict=True)
+            shapes = flat.bind([node.shape or guess for node, guess in guesses])
             try:
-                for node in flat._nodes:  # what a student's layer does is known only by running it
+                for node in flat.layer_nodes:  # your own layer's shape is known only by running it
                     if is_built_in(type(node.layer)) and all(s in shapes for s in node.inputs):
-                        shapes[node] = flat._infer(node, shapes)
+                        shapes[node] = _shape_of(node, shapes)
                 return
             except ValueError as error:
                 failures.append((len(shapes), error))
-        raise max(failures, key=lambda failure: failure[0])[1]  # the guess that got furthest
+        raise max(failures, key=lambda failure: failure[0])[1]  # of the guess that got furthest
 
-    # ---- Details
-
-    def _at(self, node: Node, method: Callable[..., Any], *arguments: Any) -> Any:
-        """Call a layer's method; if the library refuses, say where in the model that was."""
-        try:
-            return method(*arguments)
-        except Exception as error:
-            if type(error) not in (ValueError, TypeError) or not is_built_in(type(node.layer)):
-                error.add_note(f"in layer {node.name}, {node.layer._title()}")
-                raise
-            after = " and ".join(
-                f"{s.name}, {s.layer._title()}" if s.layer else f"the {s.name}" for s in node.inputs
-            )
-            raise type(error)(f"layer {node.name} (after {after}): {error}") from None
-
-    def _bind(self, inputs: Sequence[Any]) -> dict[Node, Any]:
-        self._finished()
-        if len(inputs) != len(self._inputs):
-            wanted = "one input" if len(self._inputs) == 1 else f"{len(self._inputs)} inputs"
-            raise ValueError(f"{self._title()} expected {wanted}, but got {len(inputs)}")
-        return dict(zip(self._inputs, inputs, strict=True))
-
-    def _finished(self) -> Node:
-        if self._result is None:
-            raise RuntimeError("the graph has no output yet; call its output(node)")
-        return self._result
-
-    def _owns(self, node: Node) -> bool:
-        return any(node is own for own in (*self._inputs, *self._nodes))
-
-    def _children(self) -> dict[str, Layer]:
-        return {node.name: node.layer for node in self._nodes}
-
-    # ---- Reaching the layers
+    # ---- Reading and replacing layers
 
     def __getitem__(self, key: int | str) -> Any:
         """A layer by its position, or by its name, such as "layer1.0.conv1"."""
         if not isinstance(key, str):
-            return self._nodes[key].layer
+            return self.layer_nodes[key].layer
         if key not in (layers := dict(self.named_layers())):
-            raise KeyError(f"no layer is named {key!r}; there are {', '.join(self._children())}")
+            raise KeyError(self._no_such_layer(key))
         return layers[key]
 
     def __setitem__(self, key: int | str, layer: Layer) -> None:
         """Replace one of this graph's own layers. If the new one does not fit, the old stays."""
-        position = key if isinstance(key, int) else self._position(key)
-        if position is None:
-            raise KeyError(f"no layer is named {key!r}; there are {', '.join(self._children())}")
-        node = self._nodes[position]
-        self._check_place(layer, node.name)
+        if (node := self.layer_nodes[key] if isinstance(key, int) else self._node(key)) is None:
+            raise KeyError(self._no_such_layer(key))
+        _check_is_layer(layer, node.name)
         old, node.layer = node.layer, layer
         try:
+            collect(self, Layer)
             self._check_shapes()
         except Exception:
             node.layer = old
             raise
+        if vars(self).get(node.name) is old:  # a subclass may also keep it as an attribute
+            vars(self)[node.name] = layer
 
     def __getattr__(self, name: str) -> Any:
-        """`model.fc` is `model["fc"]`, both to read and to replace."""
-        if (position := self._position(name)) is None:
+        """`model.fc` is `model["fc"]`."""
+        if (node := self._node(name)) is None:
             raise AttributeError(f"{type(self).__name__} has no layer or attribute named {name!r}")
-        return self._nodes[position].layer
+        return node.layer
 
     def __setattr__(self, name: str, value: Any) -> None:
-        if not isinstance(value, Layer) or self._position(name) is None:
-            super().__setattr__(name, value)
-        elif self[name] is not value:
+        """`model.fc = layer` replaces a layer. A layer that would never run is refused."""
+        if name.startswith("_") or name in ("input_nodes", "layer_nodes", "output_node"):
+            vars(self)[name] = value
+        elif self._node(name) and (isinstance(value, Layer) or not hasattr(type(self), name)):
             self[name] = value
+        elif isinstance(value, Layer | Buffer) and self._would_not_run(value):
+            raise AttributeError(f"cannot add to a finished model: {self._no_such_layer(name)}")
+        elif name == "training":
+            self.train(value)
+        else:
+            super().__setattr__(name, value)
 
-    def _position(self, name: str) -> int | None:
-        nodes = vars(self).get("_nodes", ())  # a copy asks for attributes before it has any
-        return next((i for i, node in enumerate(nodes) if node.name == name), None)
+    def _would_not_run(self, part: Layer | Buffer) -> bool:
+        is_finished = vars(self).get("output_node") and type(self).forward is Graph.forward
+        return bool(is_finished) and part not in collect(self, object).values()
+
+    def _node(self, name: str) -> Node | None:
+        nodes = vars(self).get("layer_nodes", ())  # a copy asks for attributes before it has any
+        return next((node for node in nodes if node.name == name), None)
+
+    def _no_such_layer(self, name: object) -> str:
+        return f"no layer is named {name!r}; there are {', '.join(self._members(Layer))}"
+
+    def _members(self, kind: Any) -> dict[str, Any]:
+        found = {n.name: n.layer for n in self.layer_nodes if isinstance(n.layer, kind)}
+        if type(self) is not self.built_in_class:  # a subclass may have more in its attributes
+            inside = {
+                id(part) for n in self.layer_nodes for part in collect(n.layer, object).values()
+            }
+            found |= {
+                n: part for n, part in super()._members(kind).items() if id(part) not in inside
+            }
+        return found
 
 
 def flatten(model: Layer, inputs: int = 1) -> Graph:
-    """The same layers as one graph with no graphs inside it, named by their paths."""
+    """The same layers as one graph with no graphs inside it. Each is named by its path."""
     flat = Graph()
 
-    def inline(layer: Layer, name: str, sources: Sequence[Node]) -> Node:
-        if not _is_plain_graph(layer):
-            flat._nodes.append(Node(name or "0", layer, tuple(sources)))
-            return flat._nodes[-1]
-        nodes = layer._bind(sources)
-        for node in layer._nodes:
-            inputs = [nodes[source] for source in node.inputs]
-            nodes[node] = inline(node.layer, dotted(name, node.name), inputs)
-        return nodes[layer._finished()]
+    def inline(layer: Any, path: str, sources: Sequence[Node]) -> Node:
+        passes = [getattr(type(layer), name, None) for name in ("forward", "backward")]
+        if passes != [Graph.forward, Graph.backward]:
+            flat.layer_nodes.append(Node(path or "0", layer, tuple(sources)))
+            return flat.layer_nodes[-1]
+        nodes = layer.bind(sources)
+        for node in layer.layer_nodes:
+            name = f"{path}.{node.name}" if path else node.name
+            nodes[node] = inline(node.layer, name, [nodes[source] for source in node.inputs])
+        return nodes[layer.output_node]
 
-    count = len(model._inputs) if isinstance(model, Graph) else inputs
-    flat._result = inline(model, "", [flat.input() for _ in range(count)])
+    count = len(model.input_nodes) if isinstance(model, Graph) else inputs
+    flat.output_node = inline(model, "", [flat.input() for _ in range(count)])
     return flat
 
 
-def _is_plain_graph(layer: Layer) -> TypeGuard[Graph]:
-    passes = ("forward", "backward")
-    return isinstance(layer, Graph) and all(_definer(layer, name) is Graph for name in passes)
+def _shape_of(node: Node, shapes: dict[Node, Shape]) -> Shape:
+    try:
+        return infer_shape(node.layer, *(shapes[source] for source in node.inputs))
+    except Exception as error:
+        raise node.locate(error) from error.__cause__
 
 
-def _is_inherited(layer: Layer, method: str) -> bool:
-    return is_built_in(_definer(layer, method))
-
-
-def _definer(layer: Layer, method: str) -> type:
-    """The class whose version of a method the layer uses."""
-    for kind in type(layer).__mro__:
-        if method in vars(kind):
-            return kind
-    raise TypeError(f"{layer._title()} needs a {method} method")
+def _check_is_layer(layer: object, name: str) -> None:
+    if not isinstance(layer, Layer):
+        raise TypeError(f"layer {name} must be a layer such as nn.ReLU(), not {layer!r}")

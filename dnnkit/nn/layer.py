@@ -1,36 +1,28 @@
-"""The base of every layer and every model."""
+"""The base class of every layer and every model."""
 
+import contextlib
 import copy
+import functools
+import inspect
 import math
 from collections.abc import Callable, Iterator, Mapping
-from typing import TYPE_CHECKING, Any, NamedTuple, Self, TypeVar
+from typing import Any, ClassVar, NamedTuple, Self, TypeVar
 
 import numpy as np
 
 from dnnkit import backend
-from dnnkit.backend import Array, Shape, devices, dtypes, layouts, random
-from dnnkit.nn.arguments import describe
+from dnnkit.backend import Array, ArraySpec, Shape, devices, dtypes, layouts, random
+from dnnkit.nn import arguments, summary, user_code
 from dnnkit.nn.parameter import Buffer, Parameter
 
-if TYPE_CHECKING:
-    from dnnkit._util.tables import Table
-
-Held = TypeVar("Held")
+Member = TypeVar("Member")
 
 
-class Form(NamedTuple):
-    """What an array must be like."""
+class IncompatibleKeys(NamedTuple):
+    """The names that `load_state_dict(strict=False)` left out."""
 
-    shape: Shape
-    dtype: np.dtype
-    device: str
-
-    @classmethod
-    def of(cls, array: Array) -> "Form":
-        return cls(array.shape, array.dtype, backend.device_of(array))
-
-    def __str__(self) -> str:
-        return f"{self.dtype.name} of shape {self.shape} on {self.device}"
+    missing_keys: list[str]  # the model has them, and they were not given
+    unexpected_keys: list[str]  # they were given, and the model does not have them
 
 
 class Layer:
@@ -38,23 +30,36 @@ class Layer:
 
         forward(*inputs)   returns the output, and keeps in attributes what backward will need
         backward(dy)       sets each parameter's `grad`, and returns the gradient of the input
-                           (a tuple of them, if there were several)
+                           (a tuple of gradients, if there were several inputs)
 
-    Attributes that are `Parameter`s, `Buffer`s or layers are found by themselves, and so are those
-    in an attribute that is a list or a dictionary.
+    Attributes that are `Parameter`s, `Buffer`s or layers are found automatically, also inside
+    lists and dictionaries.
     """
+
+    forward: Callable[..., Array]
+    backward: Callable[..., Any]
 
     training: bool = True
     device: str = "cpu"
     dtype: np.dtype = dtypes.FLOAT32
     layout: str = "NCHW"
 
-    forward: Callable[..., Array]
-    backward: Callable[..., Any]
+    built_in_class: ClassVar[Any]  # the nearest of dnnkit's own classes that this class extends
+    fast_version: Any = None  # the engine can set this, to run other code for the two passes
+    _widens: ClassVar[bool] = True  # False for layers that need no arithmetic in float32
+    _declared: ClassVar[set[str]] = {"training", "layout", "fast_version"}  # see __setattr__
+    _output: ArraySpec | None = None
 
-    _saves: tuple[str, ...] = ()  # the attributes that forward leaves for backward
-    _needs_dx = True  # a plan turns this off where nothing trainable lies before the layer
-    _output: Form | None = None
+    def __init_subclass__(cls, built_in: bool = False, checked: bool = True) -> None:
+        """Wrap the two passes of every subclass in checks, so that they hold only mathematics."""
+        if built_in:
+            cls.built_in_class = cls
+            names = (*inspect.signature(cls).parameters, *inspect.get_annotations(cls))
+            cls._declared = cls._declared.union(names)
+        for name, check in (("forward", _check_forward), ("backward", _check_backward)):
+            if name in vars(cls) and checked:
+                wrap: Any = check if built_in else user_code.wrap
+                setattr(cls, name, wrap(vars(cls)[name], name))
 
     def __call__(self, *inputs: Array) -> Array:
         return self.forward(*inputs)
@@ -62,215 +67,305 @@ class Layer:
     # ---- What it holds
 
     def named_layers(self, prefix: str = "") -> Iterator[tuple[str, "Layer"]]:
-        """This layer and all inside it, with names such as "layer1.0.conv1"."""
-        yield prefix, self
-        for name, child in self._children().items():
-            yield from child.named_layers(dotted(prefix, name))
+        """This layer and all layers inside it, with names such as "layer1.0.conv1"."""
+        return iter(collect(self, Layer, prefix).items())
 
     def parameters(self) -> dict[str, Parameter]:
-        return self._collect(Parameter)
-
-    def state_dict(self) -> dict[str, np.ndarray]:
-        """NumPy copies of all parameters and buffers, under PyTorch's names."""
-        with backend.lock:
-            return {name: state._saved() for name, state in self._collect(Buffer).items()}
+        return collect(self, Parameter)
 
     def gradients(self) -> dict[str, np.ndarray]:
         """NumPy copies of the gradients of all parameters that are not frozen."""
         with backend.lock:
-            trained = {name: p for name, p in self.parameters().items() if not p.frozen}
-            return {name: np.array(backend.to_numpy(p.grad)) for name, p in trained.items()}
+            return {name: backend.numpy_copy(p.grad) for name, p in trainable(self).items()}
 
-    def load_state_dict(self, state_dict: Mapping[str, Array], strict: bool = True) -> None:
-        """Copy arrays in by name. If any does not fit, nothing is changed."""
-        own = self._collect(Buffer)
+    def state_dict(self) -> dict[str, np.ndarray]:
+        """NumPy copies of all parameters and buffers, under PyTorch's names."""
+        with backend.lock:
+            return {name: buffer.numpy() for name, buffer in collect(self, Buffer).items()}
+
+    def load_state_dict(
+        self, state_dict: Mapping[str, Array], strict: bool = True
+    ) -> IncompatibleKeys:
+        """Copy arrays in by name. If any array does not fit, nothing is changed."""
+        own = collect(self, Buffer)
         arrays = {name: backend.to_numpy(state_dict[name]) for name in own if name in state_dict}
+        missing = [name for name in own if name not in arrays]
+        unexpected = [name for name in state_dict if name not in own]
         faults = [
             f"{name} has shape {array.shape}, not {own[name].shape}"
             for name, array in arrays.items()
             if array.shape != own[name].shape
         ]
         if strict:
-            faults += [f"{name} is missing" for name in own if name not in arrays]
-            faults += [f"{name} is not expected" for name in state_dict if name not in own]
+            faults += [f"{name} is missing" for name in missing]
+            faults += [f"{name} is not expected" for name in unexpected]
         if faults:
             shown = faults if len(faults) <= 5 else [*faults[:5], f"and {len(faults) - 5} more"]
-            raise ValueError(f"the arrays do not fit {self._title()}: {'; '.join(shown)}")
+            raise ValueError(f"the arrays do not fit {title(self)}: {'; '.join(shown)}")
         arrays = {name: array.astype(own[name].data.dtype) for name, array in arrays.items()}
         with backend.lock:
             for name, array in arrays.items():
                 own[name].data = array
+        return IncompatibleKeys(missing, unexpected)
 
     # ---- How it runs
 
     def train(self, mode: bool = True) -> Self:
         for _, layer in self.named_layers():
-            layer.training = mode
+            vars(layer)["training"] = mode
         return self
 
     def eval(self) -> Self:
         return self.train(False)
 
     def freeze(self, frozen: bool = True) -> Self:
-        """Stop training this layer's parameters, and computing their gradients."""
+        """Stop training this layer's parameters."""
         for parameter in self.parameters().values():
             parameter.frozen = frozen
         return self
 
     def to(self, device: str | None = None, dtype: Any = None, layout: str | None = None) -> Self:
         """Move the layer, in place. With a half `dtype`, its parameters stay in float32."""
-        changes = {
-            name: resolve(value)
-            for name, resolve, value in (
-                ("device", devices.resolve, device),
-                ("dtype", dtypes.resolve, dtype),
-                ("layout", layouts.resolve, layout),
-            )
-            if value is not None
-        }
+        changes: dict[str, Any] = {}
+        for name, value, kind in (
+            ("device", device, devices),
+            ("dtype", dtype, dtypes),
+            ("layout", layout, layouts),
+        ):
+            if value is not None:
+                changes[name] = kind.resolve(value)
+        devices.check_format(changes.get("device", self.device), changes.get("dtype", self.dtype))
         with backend.lock:
             for _, layer in self.named_layers():
                 vars(layer).update(changes)
-                for state in layer._held(Buffer).values():
-                    state._move(layer.device, backend.accumulator(layer.dtype))
+                for buffer in layer._members(Buffer).values():
+                    buffer.move(layer.device, backend.accumulator(layer.dtype))
         return self
 
     # ---- What it costs
 
     def output_shape(self, *input_shapes: Shape) -> Shape:
-        """The shape that `forward` gives. Unless a subclass says, it is found by trying a copy."""
-        trial = self._replica()
+        """The shape that `forward` returns. By default it is found by running a copy on zeros."""
         inputs = [backend.zeros(shape, self.dtype, self.device) for shape in input_shapes]
         with random.stream(0), np.errstate(all="ignore"):
-            return tuple(trial.forward(*inputs).shape)
+            return tuple(replica(self).forward(*inputs).shape)
 
     def flops(self, *input_shapes: Shape) -> int:
-        """The arithmetic of one forward pass. Unless a subclass says, one operation an output."""
+        """The arithmetic operations of one forward pass. By default, one for each output."""
         return math.prod(self.output_shape(*input_shapes))
 
     def bytes_moved(self, *input_shapes: Shape) -> int:
-        """The least traffic of one forward pass: inputs and parameters read, the output written."""
+        """The least memory traffic of one forward pass: its inputs, parameters and output."""
         shapes = (*input_shapes, self.output_shape(*input_shapes))
         weights = sum(p.data.nbytes for p in self.parameters().values())
         return sum(map(math.prod, shapes)) * self.dtype.itemsize + weights
 
-    def summary(self, *input_shapes: Shape) -> "Table":
+    def summary(self, *input_shapes: Shape) -> Any:
         """A table of each layer's output shape, parameters, operations and memory traffic."""
-        from dnnkit.nn.summary import summarise  # which itself builds on this module
-
-        return summarise(self, input_shapes)
+        shapes = [arguments.shape_of("each input shape", shape) for shape in input_shapes]
+        rows = [
+            (name, title(layer), output, layer, inputs)
+            for name, layer, inputs, output in self._layers_with_shapes(shapes)
+        ]
+        return summary.table(type(self).__name__, shapes, rows)
 
     def __repr__(self) -> str:
-        if not (children := self._children()):
-            return self._title()
+        if not (children := self._members(Layer)):
+            return title(self)
         lines = (f"{name}: {child!r}".replace("\n", "\n  ") for name, child in children.items())
         return "\n  ".join([f"{type(self).__name__}(", *lines]) + "\n)"
 
-    # ---- For the library's own layers
+    # ---- Details
 
-    def _title(self) -> str:
-        """The call that would make this layer, leaving out the defaults."""
-        return f"{type(self).__name__}({'' if self._children() else describe(self)})"
+    def __setattr__(self, name: str, value: Any) -> None:
+        """A built-in layer refuses an assignment that would have no effect."""
+        needs_check = name not in self._declared or name in arguments.RESTRICTED
+        if needs_check and type(self) is self.built_in_class and not name.startswith("_"):
+            arguments.check_assignment(self, name, value, self._declared)
+        super().__setattr__(name, value)
 
-    def _check(self, *inputs: Array) -> None:
-        """Refuse inputs that do not fit, and note what the gradient will have to be like."""
-        for x in inputs:
-            check_floats(self._title, x)
-        shape = self._shape_for(*(x.shape for x in inputs))
-        # A layer with parameters takes only its own format. The others follow their input.
-        owns_state = any(isinstance(value, Buffer) for value in vars(self).values())
-        dtype, device = (self.dtype, self.device) if owns_state else Form.of(inputs[0])[1:]
-        for x in inputs:
-            if (x.dtype, backend.device_of(x)) != (dtype, device):
-                raise TypeError(
-                    f"{self._title()} expected {dtype.name} on {device}, but got {Form.of(x)}; "
-                    "convert the input, or move the layer with .to(device, dtype)"
-                )
-        self._output = Form(shape, dtype, device)
-
-    def _shape_for(self, *shapes: Shape) -> Shape:
-        """The library's own shape rule, whatever a subclass may have put in front of it."""
-        return _library_class(type(self)).output_shape(self, *shapes)
-
-    def _check_gradient(self, dy: Array) -> None:
-        if (expected := self._output) is None:
-            if type(self).forward is _library_class(type(self)).forward:
-                raise RuntimeError(f"{self._title()}: backward was called before forward")
-            return  # a subclass's own forward has left nothing to check against
-        came = Form.of(dy) if hasattr(dy, "strides") else type(dy).__name__
-        if came != expected:
-            message = f"{self._title()} expected a gradient like its output, {expected}; got {came}"
-            wrong_shape = isinstance(came, Form) and came.shape != expected.shape
-            raise ValueError(message) if wrong_shape else TypeError(message)
-
-    def _store(self, result: Array, like: Array) -> Array:
-        """A result in this layer's layout, rounded to the format of the array it came from."""
-        return backend.convert(result, like.dtype, self.layout)
-
-    def _only(self, shapes: tuple[Shape, ...]) -> Shape:
-        if len(shapes) != 1:
-            raise ValueError(f"{self._title()} expected one input, but got {len(shapes)}")
-        return tuple(shapes[0])
-
-    def _mismatch(self, shape: Shape, expected: str) -> ValueError:
-        return ValueError(f"{self._title()} expected {expected}, but got shape {tuple(shape)}")
-
-    def _children(self) -> dict[str, "Layer"]:
-        return self._held(Layer)
-
-    def _held(self, kind: type[Held]) -> dict[str, Held]:
-        """This layer's own attributes of one kind."""
-        found = {}
-        for name, value in vars(self).items():
+    def _members(self, kind: Any) -> dict[str, Any]:
+        """The layer's own attributes of one kind, also from lists and dictionaries, by name."""
+        found: dict[str, Any] = {}
+        pending = list(vars(self).items())[::-1]
+        while pending:
+            name, value = pending.pop()
             if isinstance(value, kind):
-                found[name] = value
-            elif isinstance(value, (list, tuple, dict)):
-                for key, item in value.items() if isinstance(value, dict) else enumerate(value):
-                    if isinstance(item, kind):
-                        found[f"{name}.{key}"] = item
+                if found.setdefault(name, value) is not value:
+                    raise ValueError(f"two parts of {type(self).__name__} are both named {name!r}")
+            elif isinstance(value, (list, tuple, dict)) and type(self) is not self.built_in_class:
+                items = value.items() if isinstance(value, dict) else enumerate(value)
+                pending += [(f"{name}.{key}", item) for key, item in items][::-1]
         return found
 
-    def _collect(self, kind: type[Held]) -> dict[str, Held]:
-        """Those of this layer and of all inside it."""
-        return {
-            dotted(path, name): value
-            for path, layer in self.named_layers()
-            for name, value in layer._held(kind).items()
-        }
-
-    def _forget(self) -> None:
-        """Let go of what the last forward pass saved."""
-        for _, layer in self.named_layers():
-            for name in (*layer._saves, "_output"):
-                vars(layer).pop(name, None)
-
-    def _replica(self) -> Self:
-        """A copy that shares the parameters' values, and owns everything else."""
-        shared: dict[int, Any] = {id(p.data): p.data for p in self.parameters().values()}
-        for _, layer in self.named_layers():
-            saved = (vars(layer).get(name) for name in layer._saves)
-            shared |= {id(array): array for array in saved if hasattr(array, "strides")}
-        with backend.lock:
-            replica = copy.deepcopy(self, shared)
-        replica._forget()
-        return replica
+    def _layers_with_shapes(self, shapes: list[Shape]) -> list[tuple[str, "Layer", Any, Shape]]:
+        return [("0", self, shapes, infer_shape(self, *shapes))]
 
 
-def check_floats(title: Callable[[], str], x: Array) -> None:
-    is_array = hasattr(x, "strides")
-    if not is_array or x.dtype not in dtypes.FLOATS:
-        came = f"an array of {x.dtype}" if is_array else f"a {type(x).__name__}"
-        raise TypeError(f"{title()} expected a NumPy or CuPy array of floats, but got {came}")
+Layer.built_in_class = Layer
 
 
-def dotted(*names: str) -> str:
-    return ".".join(filter(None, names))
+# ---- The checks around a built-in layer's passes
+
+
+def _check_forward(forward: Callable[..., Array], name: str) -> Callable[..., Array]:
+    """Refuse inputs that do not fit. Compute in float32 or float64, and round the result."""
+
+    @functools.wraps(forward)
+    def checked_forward(self: Layer, *inputs: Array) -> Array:
+        if (calls := user_code.calls.get()) is not None:
+            calls.append((self, name))
+        specs = [check_floats(self, x) for x in inputs]
+        self.built_in_class.output_shape(self, *[x.shape for x in inputs])  # checks the shapes
+        # A layer with parameters takes only its own format. The others follow their input.
+        wanted: Any = self if self._members(Buffer) else specs[0]
+        for spec in specs:
+            if (spec.dtype, spec.device) != (wanted.dtype, wanted.device):
+                raise TypeError(
+                    f"{title(self)} expected {wanted.dtype.name} on {wanted.device}, but got "
+                    f"{spec}; convert the input, or move the layer with .to(device, dtype)"
+                )
+        if self.fast_version:
+            y = self.fast_version.forward(self, *inputs)
+        else:
+            y = forward(self, *(map(backend.widen, inputs) if self._widens else inputs))
+        self._output = ArraySpec(y.shape, wanted.dtype, wanted.device)
+        return backend.convert(y, wanted.dtype, self.layout)
+
+    return checked_forward
+
+
+def _check_backward(backward: Callable[..., Any], name: str) -> Callable[..., Any]:
+    """Refuse a gradient that is not like the last output, and round the results."""
+
+    @functools.wraps(backward)
+    def checked_backward(self: Layer, dy: Array) -> Any:
+        if (calls := user_code.calls.get()) is not None:
+            calls.append((self, name))
+        expected, given = self._output, ArraySpec.of(dy)
+        if expected is None and type(self).forward is self.built_in_class.forward:
+            raise RuntimeError(f"{title(self)}: backward was called before forward")
+        if expected and given != expected:
+            error = ValueError if given and given.shape != expected.shape else TypeError
+            got = given or type(dy).__name__
+            raise error(f"{title(self)} expected a gradient like its output, {expected}; got {got}")
+        if self.fast_version:
+            dx = self.fast_version.backward(self, dy)
+        else:
+            dx = backward(self, backend.widen(dy) if self._widens else dy)
+        if isinstance(dx, tuple):
+            return tuple(backend.convert(each, dy.dtype, self.layout) for each in dx)
+        return None if dx is None else backend.convert(dx, dy.dtype, self.layout)
+
+    return checked_backward
+
+
+def check_floats(owner: object, x: Any) -> ArraySpec:
+    """The spec of an input of a layer or a loss, which must be an array of floats."""
+    if (spec := ArraySpec.of(x)) is None or spec.dtype not in dtypes.FLOATS:
+        got = f"an array of {x.dtype}" if spec else f"a {type(x).__name__}"
+        raise TypeError(f"{owner!r} expected a NumPy or CuPy array of floats, but got {got}")
+    return spec
+
+
+def wrong_shape(layer: Layer, expected: str, *shapes: Shape) -> ValueError:
+    got = f"shape {' and '.join(map(str, shapes))}" if shapes else "nothing"
+    return ValueError(f"{title(layer)} expected {expected}, but got {got}")
+
+
+def one_shape(layer: Layer, shapes: tuple[Shape, ...]) -> Shape:
+    """The shape of the input, for a layer that takes only one."""
+    if len(shapes) != 1:
+        raise ValueError(f"{title(layer)} expected one input, but got {len(shapes)}")
+    return tuple(shapes[0])
+
+
+# ---- Looking inside a layer
+
+
+def collect(model: Layer, kind: type[Member], prefix: str = "") -> dict[str, Member]:
+    """All layers, parameters or buffers in a model, by name. A `Parameter` is also a `Buffer`.
+
+    No object may be in two places, because the backward pass of one place would overwrite the
+    gradient of the other.
+    """
+    found: dict[str, Any] = {}
+    places: dict[int, str] = {}
+    pending: list[tuple[str, Any]] = [(prefix, model)]
+    while pending:
+        name, part = pending.pop()
+        if id(part) in places:
+            raise _in_two_places(part, places[id(part)], name, prefix)
+        if name in found:
+            raise ValueError(f"two parts of the model are both named {name!r}; rename one")
+        found[name], places[id(part)] = part, name
+        if isinstance(part, Layer):
+            for key, inner in [*part._members(Buffer).items(), *part._members(Layer).items()][::-1]:
+                pending.append((f"{name}.{key}" if name else key, inner))
+    return {name: part for name, part in found.items() if isinstance(part, kind)}
+
+
+def _in_two_places(part: Any, first: str, second: str, root: str) -> ValueError:
+    if first == root:
+        return ValueError(f"layer {second} is the graph itself, which would be a cycle")
+    if isinstance(part, Layer):
+        what = f"{title(part)} is in both layer {first} and layer {second}"
+    else:
+        owners = (name.rpartition(".")[0] or "the model" for name in (first, second))
+        what = "{} is in both layer {} and layer {}".format(type(part).__name__, *owners)
+        what += f", as {first} and {second}"
+    return ValueError(f"the same {what}; each place needs its own, or the gradients are wrong")
+
+
+def trainable(model: Layer) -> dict[str, Parameter]:
+    """The parameters that are not frozen."""
+    return {name: p for name, p in collect(model, Parameter).items() if not p.frozen}
+
+
+@contextlib.contextmanager
+def in_mode(model: Layer, training: bool) -> Iterator[Layer]:
+    """Put a model in training or inference mode, for this block only.
+
+    In training, a layer on which `eval()` was called stays in inference mode, unless all do.
+    """
+    modes = [(layer, layer.training) for layer in collect(model, Layer).values()]
+    try:
+        if not training or not any(mode for _, mode in modes):
+            model.train(training)
+        yield model
+    finally:
+        for layer, mode in modes:
+            vars(layer)["training"] = mode
 
 
 def is_built_in(kind: type) -> bool:
-    """Whether a class is the library's own. The faulty layers of the lessons are not."""
-    return kind.__module__.startswith(("dnnkit.nn.", "dnnkit.plan."))
+    """Whether this exact class is one of dnnkit's layers. A subclass of yours is not."""
+    return getattr(kind, "built_in_class", None) is kind
 
 
-def _library_class(kind: type) -> type[Layer]:
-    return next(filter(is_built_in, kind.__mro__))
+def title(layer: Layer) -> str:
+    """One line that names a layer, such as "Conv2d(3, 8, 5)"."""
+    return f"{type(layer).__name__}({'' if layer._members(Layer) else arguments.describe(layer)})"
+
+
+def infer_shape(layer: Layer, *input_shapes: Shape) -> Shape:
+    """Like `output_shape`, but a subclass with its own `forward` does not inherit the rule."""
+    kind, base = type(layer), layer.built_in_class
+    if not hasattr(kind, "forward"):
+        raise TypeError(f"{title(layer)} needs a forward method")
+    if kind.output_shape is base.output_shape and kind.forward is not getattr(
+        base, "forward", None
+    ):
+        return Layer.output_shape(layer, *input_shapes)
+    return layer.output_shape(*input_shapes)
+
+
+def replica(layer: Member) -> Member:
+    """A copy that shares the parameters' values, and has its own gradients and buffers."""
+    assert isinstance(layer, Layer)
+    shared: dict[int, Any] = {id(p.data): p.data for p in layer.parameters().values()}
+    for _, inner in layer.named_layers():
+        if is_built_in(type(inner)):  # what its last forward pass saved needs no copy
+            shared |= {id(value): value for value in vars(inner).values() if ArraySpec.of(value)}
+    with backend.lock:
+        return copy.deepcopy(layer, shared)

@@ -9,17 +9,18 @@ from dnnkit._util.checks import whole
 from dnnkit.backend import Array, Shape
 from dnnkit.backend.dtypes import FLOAT16
 from dnnkit.nn import init
-from dnnkit.nn.layer import Layer
+from dnnkit.nn.layer import Layer, one_shape, wrong_shape
 from dnnkit.nn.parameter import Parameter
 
 
-class Linear(Layer):
+class Linear(Layer, built_in=True):
     """(N, ..., in_features) → (N, ..., out_features).
 
     y = x · Wᵀ + b          dx = dy · W          dW = dyᵀ · x          db = Σ dy
     """
 
-    _saves = ("x",)
+    weight: Parameter  # (out_features, in_features)
+    x: Array
 
     def __init__(self, in_features: int, out_features: int, bias: bool = True) -> None:
         self.in_features = whole("in_features", in_features)
@@ -29,33 +30,22 @@ class Linear(Layer):
         init.default(self.weight, self.bias)
 
     def forward(self, x: Array) -> Array:
-        self._check(x)
         self.x = x
-        y = self._product(x.reshape(-1, self.in_features))
-        if self.bias is not None:
-            y += self.bias.data
-        return self._store(y.reshape(*x.shape[:-1], self.out_features), x)
+        y = x @ self.weight.data.T
+        return y + self.bias.data if self.bias else y
 
     def backward(self, dy: Array) -> Array:
-        self._check_gradient(dy)
-        rows = dy.reshape(-1, self.out_features)
-        if not self.weight.frozen:
-            backend.matmul(rows.T, self.x.reshape(-1, self.in_features), out=self.weight.grad)
-        if self.bias is not None and not self.bias.frozen:
-            self.bias.grad = backend.widen(rows).sum(axis=0)
-        if not self._needs_dx:
-            return None
-        dx = backend.matmul(rows, backend.convert(self.weight.data, dy.dtype))
-        return self._store(dx.reshape(self.x.shape), dy)
-
-    def _product(self, rows: Array) -> Array:
-        return backend.matmul(rows, backend.convert(self.weight.data, rows.dtype).T)
+        rows = dy.reshape(-1, self.out_features)  # any axes between N and the last join the batch
+        self.weight.grad = rows.T @ self.x.reshape(-1, self.in_features)
+        if self.bias:
+            self.bias.grad = rows.sum(axis=0)
+        return dy @ self.weight.data
 
     def output_shape(self, *input_shapes: Shape) -> Shape:
-        shape = self._only(input_shapes)
+        shape = one_shape(self, input_shapes)
         if not shape or shape[-1] != self.in_features:
             hint = " (is a Flatten missing?)" if len(shape) > 2 else ""
-            raise self._mismatch(shape, f"shape (N, {self.in_features}){hint}")
+            raise wrong_shape(self, f"shape (N, {self.in_features}){hint}", shape)
         return (*shape[:-1], self.out_features)
 
     def flops(self, *input_shapes: Shape) -> int:
@@ -63,13 +53,16 @@ class Linear(Layer):
         return outputs * (2 * self.in_features + (self.bias is not None))
 
 
-class HalfLinear(Linear):
-    """A linear layer whose forward product runs in float16, on tensor cores where there are any.
+class HalfLinear(Linear, built_in=True):
+    """A linear layer whose forward product runs in float16, on tensor cores if there are any.
 
     Only the two operands are rounded. The sums, the bias, the result, the stored weights and the
-    whole backward pass stay in float32: an update is often too small to change a float16.
+    whole backward pass stay in float32, because an update is often too small to change a float16.
     """
 
-    def _product(self, rows: Array) -> Array:
-        x, w = backend.convert(rows, FLOAT16), backend.convert(self.weight.data, FLOAT16)
-        return backend.convert(backend.matmul(x, w.T), self.weight.data.dtype)
+    def forward(self, x: Array) -> Array:
+        self.x = x
+        rows = backend.convert(x.reshape(-1, self.in_features), FLOAT16)
+        y = backend.matmul(rows, backend.convert(self.weight.data, FLOAT16).T)  # in float32
+        y = y.reshape(*x.shape[:-1], self.out_features)
+        return y + self.bias.data if self.bias else y

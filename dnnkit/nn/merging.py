@@ -1,4 +1,4 @@
-"""Layers where branches meet."""
+"""Layers that join several inputs."""
 
 import functools
 import itertools
@@ -7,45 +7,43 @@ from collections.abc import Sequence
 
 from dnnkit import backend
 from dnnkit.backend import Array, Shape
-from dnnkit.nn.layer import Layer
+from dnnkit.nn.layer import Layer, wrong_shape
 
 
-class Add(Layer):
+class Add(Layer, built_in=True):
     """The sum of inputs of one shape. Each of them gets the whole gradient."""
 
-    _saves = ("count",)
+    _widens = False
+    count: int
 
     def forward(self, *inputs: Array) -> Array:
-        self._check(*inputs)
         self.count = len(inputs)
         terms = inputs if self.count == 2 else map(backend.widen, inputs)  # round only once
-        total = functools.reduce(lambda a, b: backend.add(a, b, self.layout), terms)
-        return self._store(total, inputs[0])
+        return functools.reduce(lambda a, b: backend.add(a, b, self.layout), terms)
 
     def backward(self, dy: Array) -> tuple[Array, ...]:
-        self._check_gradient(dy)
-        return (self._store(dy, dy),) * self.count
+        return (dy,) * self.count
 
     def output_shape(self, *input_shapes: Shape) -> Shape:
         if len(input_shapes) < 2 or not _alike(input_shapes):
-            raise _refusal(self, input_shapes, "two or more inputs of one shape")
+            raise wrong_shape(self, "two or more inputs of one shape", *input_shapes)
         return tuple(input_shapes[0])
 
     def flops(self, *input_shapes: Shape) -> int:
         return math.prod(self.output_shape(*input_shapes)) * (len(input_shapes) - 1)
 
 
-class Concat(Layer):
+class Concat(Layer, built_in=True):
     """The inputs side by side along one axis. Each gets back its own slice of the gradient."""
 
-    _saves = ("parts",)
+    _widens = False
+    parts: list[tuple[slice, ...]]
 
     def __init__(self, dim: int = 1) -> None:
         self.dim = dim
 
     def forward(self, *inputs: Array) -> Array:
-        self._check(*inputs)
-        shape = self._shape_for(*(x.shape for x in inputs))
+        shape = self.built_in_class.output_shape(self, *(x.shape for x in inputs))
         y = backend.empty(shape, inputs[0].dtype, backend.device_of(inputs[0]), self.layout)
         edges = itertools.accumulate((x.shape[self.dim] for x in inputs), initial=0)
         leading = (slice(None),) * (self.dim % y.ndim)
@@ -55,25 +53,19 @@ class Concat(Layer):
         return y
 
     def backward(self, dy: Array) -> tuple[Array, ...]:
-        self._check_gradient(dy)
-        return tuple(self._store(dy[part], dy) for part in self.parts)
+        return tuple(dy[part] for part in self.parts)
 
     def output_shape(self, *input_shapes: Shape) -> Shape:
         if not input_shapes or any(not -len(s) <= self.dim < len(s) for s in input_shapes):
-            raise _refusal(self, input_shapes, f"inputs with an axis {self.dim}")
+            raise wrong_shape(self, f"inputs with an axis {self.dim}", *input_shapes)
         axis = self.dim % len(input_shapes[0])
         others = [(*shape[:axis], *shape[axis + 1 :]) for shape in input_shapes]
         if len(set(map(len, input_shapes))) > 1 or not _alike(others):
-            raise _refusal(self, input_shapes, f"shapes that differ only on axis {self.dim}")
+            raise wrong_shape(self, f"shapes that differ only on axis {self.dim}", *input_shapes)
         return (*others[0][:axis], sum(shape[axis] for shape in input_shapes), *others[0][axis:])
 
     def flops(self, *input_shapes: Shape) -> int:
         return 0
-
-
-def _refusal(layer: Layer, shapes: Sequence[Shape], expected: str) -> ValueError:
-    came = " and ".join(map(str, shapes)) or "nothing"
-    return ValueError(f"{layer._title()} expected {expected}, but got {came}")
 
 
 def _alike(shapes: Sequence[Shape]) -> bool:

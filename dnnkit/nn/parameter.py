@@ -1,11 +1,11 @@
 """The arrays that a layer keeps from step to step."""
 
-import copy
-from typing import Self
+from typing import Any
 
 import numpy as np
 
 from dnnkit import backend
+from dnnkit._util.checks import unknown_attribute
 from dnnkit.backend import Array, Shape
 from dnnkit.backend.dtypes import FLOAT32, FLOAT64
 
@@ -13,7 +13,7 @@ from dnnkit.backend.dtypes import FLOAT32, FLOAT64
 class Buffer:
     """An array that is saved with the model but not trained, such as a running mean.
 
-    Assigning to `data` copies into the existing memory, because CUDA graphs point there.
+    Assigning to `data` copies into the existing memory, because CUDA graphs use that address.
     """
 
     def __init__(self, data: Array) -> None:
@@ -32,18 +32,26 @@ class Buffer:
     def shape(self) -> Shape:
         return self._data.shape
 
-    def _move(self, device: str, dtype: np.dtype) -> None:
-        self._data = backend.convert(backend.to_device(self._data, device), dtype)
+    def numpy(self) -> np.ndarray:
+        """A copy of `data` in the CPU's memory."""
+        return backend.numpy_copy(self._data)
 
-    def _view(self, part: slice) -> Self:
-        """A part of it, in the same memory."""
-        view = copy.copy(self)
-        view._data = self._data[part]
-        return view
+    def rebind(self, data: Array, grad: Array = None) -> None:
+        """Use these arrays from now on, in place of the present ones. Nothing is copied."""
+        self._data = data
+        if grad is not None:
+            self._grad = grad
 
-    def _saved(self) -> np.ndarray:
-        on_host = backend.to_numpy(self._data)  # from a GPU, this is a copy already
-        return np.array(on_host) if on_host is self._data else on_host
+    def move(self, device: str, dtype: np.dtype) -> None:
+        """Put the arrays on a device, in a number format."""
+        arrays = (self.data, self.grad) if isinstance(self, Parameter) else (self.data,)
+        self.rebind(*(backend.convert(backend.to_device(a, device), dtype) for a in arrays))
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        is_unknown = not name.startswith("_") and not hasattr(type(self), name)
+        if is_unknown and type(self) in (Buffer, Parameter):
+            raise unknown_attribute(self, name, ("data", "grad", "frozen"))
+        super().__setattr__(name, value)
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}(shape={self.shape}, dtype={self._data.dtype.name})"
@@ -52,12 +60,14 @@ class Buffer:
 class Counter(Buffer):
     """A buffer that is saved as an integer."""
 
-    def _saved(self) -> np.ndarray:
-        return super()._saved().astype(np.int64)
+    def numpy(self) -> np.ndarray:
+        return super().numpy().astype(np.int64)
 
 
 class Parameter(Buffer):
     """An array that is trained. `backward` sets its `grad`, unless it is `frozen`."""
+
+    frozen = False
 
     def __init__(self, data: Array, frozen: bool = False) -> None:
         super().__init__(data)
@@ -70,27 +80,15 @@ class Parameter(Buffer):
 
     @grad.setter
     def grad(self, values: Array) -> None:
-        _overwrite(self._grad, values, "grad")
-
-    def _move(self, device: str, dtype: np.dtype) -> None:
-        super()._move(device, dtype)
-        self._grad = backend.convert(backend.to_device(self._grad, device), dtype)
-
-    def _view(self, part: slice) -> Self:
-        view = super()._view(part)
-        view._grad = self._grad[part]
-        return view
-
-
-def gradient_of(parameter: Parameter | None) -> Array | None:
-    """Where a parameter's gradient goes, or None if nobody wants it."""
-    return None if parameter is None or parameter.frozen else parameter.grad
+        if not self.frozen:
+            _overwrite(self._grad, values, "grad")
 
 
 def _overwrite(target: Array, values: Array, what: str) -> None:
-    if values is target:  # as after `parameter.data -= step`
+    if values is target:  # this happens in `parameter.data -= step`
         return
-    values = backend.to_device(values, backend.device_of(target))
+    if type(values) is not type(target):
+        values = backend.to_device(values, backend.device_of(target))
     if values.shape != target.shape:
         raise ValueError(f"{what} has shape {target.shape} and cannot be set to {values.shape}")
-    backend.assign(target, values)
+    target[...] = values

@@ -1,19 +1,22 @@
-"""Pooling layers, in one, two or three dimensions."""
+"""Pooling layers, in one, two or three dimensions. See ops/pool.py."""
 
 import math
 from dataclasses import replace
+from typing import ClassVar
 
 from dnnkit.backend import Array, Shape
-from dnnkit.nn.arguments import Padding, Size, axis_names, padding_pairs, per_axis
-from dnnkit.nn.layer import Layer
-from dnnkit.ops.pool import average, maximum
+from dnnkit.nn.arguments import Padding, Size, axis_names, make_window, per_axis
+from dnnkit.nn.layer import Layer, one_shape, wrong_shape
+from dnnkit.ops import pool
 from dnnkit.ops.window import Window
 
 
-class Pool(Layer):
-    """What both kinds share: the window. The stride defaults to the kernel's size."""
+class Pool(Layer, built_in=True):
+    """The base class of both kinds of pooling. The stride defaults to the kernel's size."""
 
-    ndim: int
+    ndim: ClassVar[int]
+    window: Window
+    input_shape: Shape
 
     def __init__(
         self,
@@ -27,14 +30,13 @@ class Pool(Layer):
         self.stride = per_axis("stride", kernel_size if stride is None else stride, self.ndim)
         self.dilation = per_axis("dilation", dilation, self.ndim)
         self.padding, self.ceil_mode = padding, ceil_mode
-        window = Window(self.kernel_size, self.stride, self.dilation, ())
-        self.window = replace(window, padding=padding_pairs(padding, window.span, self.stride))
-        axes = zip(self.window.padding, window.span, strict=True)
+        self.window = window = make_window(self.kernel_size, self.stride, self.dilation, padding)
+        axes = zip(window.padding, window.span, strict=True)
         if any(max(pair) > span // 2 for pair, span in axes):
             raise ValueError(f"{padding=} must be at most half of the window, {window.span}")
 
-    def _window_for(self, shape: Shape) -> Window:
-        """`ceil_mode` adds a last window that overhangs the edge, if it starts in the input."""
+    def window_for(self, shape: Shape) -> Window:
+        """The window for an input shape. `ceil_mode` adds padding for a last, partial window."""
         if not self.ceil_mode:
             return self.window
         padding = []
@@ -46,22 +48,24 @@ class Pool(Layer):
         return replace(self.window, padding=tuple(padding))
 
     def output_shape(self, *input_shapes: Shape) -> Shape:
-        shape = self._only(input_shapes)
+        shape = one_shape(self, input_shapes)
         if len(shape) != self.ndim + 2:
-            raise self._mismatch(shape, f"shape (N, C, {axis_names(self.ndim)})")
-        size = self._window_for(shape).output_size(shape[2:])
+            raise wrong_shape(self, f"shape (N, C, {axis_names(self.ndim)})", shape)
+        size = self.window_for(shape).output_size(shape[2:])
         if any(length < 1 for length in size):
-            raise self._mismatch(shape, f"an input no smaller than its window, {self.window.span}")
+            raise wrong_shape(
+                self, f"an input no smaller than its window, {self.window.span}", shape
+            )
         return (*shape[:2], *size)
 
     def flops(self, *input_shapes: Shape) -> int:
         return math.prod(self.output_shape(*input_shapes)) * math.prod(self.kernel_size)
 
 
-class MaxPool(Pool):
-    """The largest value in each window. Only that value's place gets the gradient."""
+class MaxPool(Pool, built_in=True):
+    """The largest value in each window. Only the pixel that held it gets the gradient."""
 
-    _saves = ("input_shape", "winners")
+    argmax: Array  # for each output, the tap that held the maximum
 
     def __init__(
         self,
@@ -75,28 +79,25 @@ class MaxPool(Pool):
         super().__init__(kernel_size, stride, padding, dilation, ceil_mode)
 
     def forward(self, x: Array) -> Array:
-        self._check(x)
         self.input_shape = x.shape
-        y, self.winners = maximum.forward(self._window_for(x.shape), x, self.layout)
-        return self._store(y, x)
+        y, self.argmax = pool.max_pool(x, self.window_for(x.shape))
+        return y
 
     def backward(self, dy: Array) -> Array:
-        self._check_gradient(dy)
-        window = self._window_for(self.input_shape)
-        dx = maximum.backward(window, dy, self.winners, self.input_shape, self.layout)
-        return self._store(dx, dy)
+        window = self.window_for(self.input_shape)
+        return pool.max_pool_backward(dy, self.argmax, self.input_shape, window)
 
     @property
     def indices(self) -> Array:
         """Where the last forward pass found each maximum, counted along its flattened channel."""
-        window = self._window_for(self.input_shape)
-        return maximum.flat_indices(window, self.winners, self.input_shape[2:])
+        window = self.window_for(self.input_shape)
+        return pool.max_pool_indices(self.argmax, self.input_shape, window)
 
 
-class AvgPool(Pool):
+class AvgPool(Pool, built_in=True):
     """The mean of each window. With `count_include_pad`, padding counts as zeros in that mean."""
 
-    _saves = ("input_shape", "divisor")
+    divisor: Array
 
     def __init__(
         self,
@@ -110,50 +111,51 @@ class AvgPool(Pool):
         self.count_include_pad = count_include_pad
 
     def forward(self, x: Array) -> Array:
-        self._check(x)
-        self.input_shape, window = x.shape, self._window_for(x.shape)
-        counted = self.window.padding if self.count_include_pad else ((0, 0),) * self.ndim
-        self.divisor = average.counts(window, x.shape[2:], counted, x)
-        return self._store(average.forward(window, x, self.divisor, self.layout), x)
+        self.input_shape, window = x.shape, self.window_for(x.shape)
+        self.divisor = pool.avg_pool_divisor(x, window, self.counted_padding)
+        return pool.avg_pool(x, window, self.divisor)
 
     def backward(self, dy: Array) -> Array:
-        self._check_gradient(dy)
-        window = self._window_for(self.input_shape)
-        dx = average.backward(window, dy, self.divisor, self.input_shape, self.layout)
-        return self._store(dx, dy)
+        window = self.window_for(self.input_shape)
+        return pool.avg_pool_backward(dy, self.input_shape, window, self.divisor)
+
+    @property
+    def counted_padding(self) -> tuple[tuple[int, int], ...]:
+        """The padding that counts in the mean. What `ceil_mode` adds never does."""
+        return self.window.padding if self.count_include_pad else ((0, 0),) * self.ndim
 
 
-class MaxPool1d(MaxPool):
+class MaxPool1d(MaxPool, built_in=True):
     """Max pooling over (N, C, L). See `MaxPool`."""
 
     ndim = 1
 
 
-class MaxPool2d(MaxPool):
+class MaxPool2d(MaxPool, built_in=True):
     """Max pooling over (N, C, H, W). See `MaxPool`."""
 
     ndim = 2
 
 
-class MaxPool3d(MaxPool):
+class MaxPool3d(MaxPool, built_in=True):
     """Max pooling over (N, C, D, H, W). See `MaxPool`."""
 
     ndim = 3
 
 
-class AvgPool1d(AvgPool):
+class AvgPool1d(AvgPool, built_in=True):
     """Average pooling over (N, C, L). See `AvgPool`."""
 
     ndim = 1
 
 
-class AvgPool2d(AvgPool):
+class AvgPool2d(AvgPool, built_in=True):
     """Average pooling over (N, C, H, W). See `AvgPool`."""
 
     ndim = 2
 
 
-class AvgPool3d(AvgPool):
+class AvgPool3d(AvgPool, built_in=True):
     """Average pooling over (N, C, D, H, W). See `AvgPool`."""
 
     ndim = 3

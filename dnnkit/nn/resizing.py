@@ -2,43 +2,46 @@
 
 import math
 from collections.abc import Sequence
+from typing import ClassVar
 
 import numpy as np
 
 from dnnkit import backend
 from dnnkit.backend import Array, Shape
 from dnnkit.nn.arguments import Size, axis_names, per_axis
-from dnnkit.nn.layer import Layer
+from dnnkit.nn.layer import Layer, one_shape, wrong_shape
 from dnnkit.ops import resample
 
 _SPATIAL_AXES = {"nearest": (1, 2, 3), "linear": (1,), "bilinear": (2,), "trilinear": (3,)}
 
 
-class Resize(Layer):
+class Resize(Layer, built_in=True):
     """A matrix for each spatial axis; backward applies their transposes."""
 
-    _saves = ("matrices",)
+    matrices: list[Array]
     _rule: str
 
     def forward(self, x: Array) -> Array:
-        self._check(x)
-        self.matrices = self._matrices(x.shape, backend.accumulator(x.dtype), backend.device_of(x))
-        return self._store(resample.apply(self.matrices, x), x)
+        self.matrices = self.matrices_for(
+            x.shape, backend.accumulator(x.dtype), backend.device_of(x)
+        )
+        return resample.apply(self.matrices, x)
 
     def backward(self, dy: Array) -> Array:
-        self._check_gradient(dy)
-        return self._store(resample.apply([matrix.T for matrix in self.matrices], dy), dy)
+        return resample.apply([matrix.T for matrix in self.matrices], dy)
 
-    def _matrices(self, input_shape: Shape, dtype: np.dtype, device: str) -> list[Array]:
-        old, new = input_shape[2:], self._shape_for(input_shape)[2:]
-        axes = zip(old, new, self._steps(old, new), strict=True)
+    def matrices_for(self, input_shape: Shape, dtype: np.dtype, device: str) -> list[Array]:
+        """For each spatial axis, the matrix of shape (new size, old size)."""
+        old, new = input_shape[2:], self.built_in_class.output_shape(self, input_shape)[2:]
+        axes = zip(old, new, self.steps(old, new), strict=True)
         return [resample.matrix(self._rule, *axis, dtype, device) for axis in axes]
 
-    def _steps(self, old: Shape, new: Shape) -> list[float]:
+    def steps(self, old: Shape, new: Shape) -> list[float]:
+        """For each axis, the distance between two outputs, measured in input pixels."""
         return [before / after for before, after in zip(old, new, strict=True)]
 
 
-class Upsample(Resize):
+class Upsample(Resize, built_in=True):
     """Enlarge to `size` or by `scale_factor`: by repeating ("nearest"), or by interpolating
     ("linear", "bilinear" or "trilinear", for one, two or three spatial axes).
     """
@@ -69,60 +72,60 @@ class Upsample(Resize):
         factor = self.scale_factor or 0.0
         return list(factor) if isinstance(factor, Sequence) else [factor] * axes
 
-    def _steps(self, old: Shape, new: Shape) -> list[float]:
+    def steps(self, old: Shape, new: Shape) -> list[float]:
         if self.scale_factor is None:
-            return super()._steps(old, new)
-        # As in PyTorch, a factor that comes to a plain copy or doubling is taken for exactly that.
+            return super().steps(old, new)
+        # As in PyTorch, if the result has the same size or twice the size, that is the factor.
         plain = (1, 2) if self.mode == "nearest" else (1,)
         axes = zip(old, new, self._factors(len(old)), strict=True)
         return [a / b if b / a in plain else 1 / factor for a, b, factor in axes]
 
     def output_shape(self, *input_shapes: Shape) -> Shape:
-        shape = self._only(input_shapes)
+        shape = one_shape(self, input_shapes)
         axes = len(shape) - 2
         if axes not in _SPATIAL_AXES[self.mode] or len(self._factors(axes)) != axes:
-            raise self._mismatch(shape, "as many spatial axes as its mode and factors have")
+            raise wrong_shape(self, "as many spatial axes as its mode and factors have", shape)
         if self.size is not None:
             return (*shape[:2], *per_axis("size", self.size, axes))
         scaled = zip(shape[2:], self._factors(axes), strict=True)
         size = tuple(math.floor(length * factor) for length, factor in scaled)
         if any(length < 1 for length in size):
-            raise self._mismatch(shape, "an input large enough to leave an output")
+            raise wrong_shape(self, "an input large enough to give an output", shape)
         return (*shape[:2], *size)
 
 
-class AdaptiveAvgPool(Resize):
+class AdaptiveAvgPool(Resize, built_in=True):
     """Average down to `output_size`, whatever the input's size. Size 1 is global pooling."""
 
-    ndim: int
+    ndim: ClassVar[int]
     _rule = "average"
 
     def __init__(self, output_size: Size) -> None:
         self.output_size = per_axis("output_size", output_size, self.ndim)
 
     def output_shape(self, *input_shapes: Shape) -> Shape:
-        shape = self._only(input_shapes)
+        shape = one_shape(self, input_shapes)
         if len(shape) != self.ndim + 2:
-            raise self._mismatch(shape, f"shape (N, C, {axis_names(self.ndim)})")
+            raise wrong_shape(self, f"shape (N, C, {axis_names(self.ndim)})", shape)
         return (*shape[:2], *self.output_size)
 
     def flops(self, *input_shapes: Shape) -> int:
         return math.prod(input_shapes[0])
 
 
-class AdaptiveAvgPool1d(AdaptiveAvgPool):
+class AdaptiveAvgPool1d(AdaptiveAvgPool, built_in=True):
     """Adaptive average pooling over (N, C, L). See `AdaptiveAvgPool`."""
 
     ndim = 1
 
 
-class AdaptiveAvgPool2d(AdaptiveAvgPool):
+class AdaptiveAvgPool2d(AdaptiveAvgPool, built_in=True):
     """Adaptive average pooling over (N, C, H, W). See `AdaptiveAvgPool`."""
 
     ndim = 2
 
 
-class AdaptiveAvgPool3d(AdaptiveAvgPool):
+class AdaptiveAvgPool3d(AdaptiveAvgPool, built_in=True):
     """Adaptive average pooling over (N, C, D, H, W). See `AdaptiveAvgPool`."""
 
     ndim = 3

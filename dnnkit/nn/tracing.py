@@ -11,13 +11,13 @@ from typing import Any
 
 import numpy as np
 
-from dnnkit import backend, tuning
+from dnnkit import backend
 from dnnkit.backend import Array, Shape
 from dnnkit.nn.conv import Conv, ConvTranspose
-from dnnkit.nn.layer import Layer
+from dnnkit.nn.layer import Layer, replica
 from dnnkit.nn.linear import Linear
 from dnnkit.nn.pooling import AvgPool, MaxPool
-from dnnkit.ops.pool import average, maximum
+from dnnkit.ops import pool
 from dnnkit.ops.window import Window
 
 TRACEABLE = (Conv, Linear, MaxPool, AvgPool)
@@ -86,14 +86,13 @@ class Trace:
             )
         dtype = backend.accumulator(layer.dtype)
         with backend.lock:
-            own = copy.deepcopy(layer._replica().to("cpu", dtype, "NCHW")).freeze(False)
-        vars(own).update(_needs_dx=True, _pinned={}, algorithm="auto")
+            own = copy.deepcopy(replica(layer).to("cpu", dtype, "NCHW")).freeze(False)
+        own.fast_version = None
         self._layer = own
         x = np.array(backend.to_numpy(x), dtype)
-        with tuning.fixed_rule():
-            y = own.forward(x)
-            dy = np.array(y if dy is None else backend.to_numpy(dy), dtype)
-            self.arrays = {"x": x, "y": y, "dy": dy, "dx": own.backward(dy)}
+        y = own.forward(x)
+        dy = np.array(y if dy is None else backend.to_numpy(dy), dtype)
+        self.arrays = {"x": x, "y": y, "dy": dy, "dx": own.backward(dy)}
         if isinstance(own, Linear):  # all leading axes are rows alike
             self.arrays = {name: a.reshape(-1, a.shape[-1]) for name, a in self.arrays.items()}
         if isinstance(own, Conv | Linear):
@@ -179,7 +178,7 @@ class Trace:
     ) -> tuple[Factor, Factor, np.ndarray]:
         """A tap's factor is its share of its window: 1 for the maximum, or 1 / n in a mean."""
         x = self.arrays["x"][image : image + 1, channel : channel + 1]
-        window, taps = layer._window_for(x.shape), _grid(layer.kernel_size)
+        window, taps = layer.window_for(x.shape), _grid(layer.kernel_size)
         if result == "y":
             read, present = _reads(window, place, taps, x.shape)
             stops, left = place, self._factor(present, "x", image, channel, *read)
@@ -187,11 +186,13 @@ class Trace:
             stops, present = _readers(window, place, taps, self.arrays["y"].shape)
             left = self._factor(present, "dy", image, channel, *stops)
         if isinstance(layer, MaxPool):
-            winners = maximum.forward(window, x, "NCHW")[1][0, 0, *stops]
+            winners = pool.max_pool(x, window)[1][0, 0, *stops]
             name, share = "won", winners == np.ravel_multi_index(taps, layer.kernel_size)
         else:
-            counted = layer.window.padding if layer.count_include_pad else ((0, 0),) * layer.ndim
-            name, share = "share", 1 / average.counts(window, x.shape[2:], counted, x)[*stops]
+            name, share = (
+                "share",
+                1 / pool.avg_pool_divisor(x, window, layer.counted_padding)[*stops],
+            )
         return left, Factor(name, (), np.where(present, share, 0.0)), present
 
     def _factor(self, present: np.ndarray | np.bool_, name: str, *index: object) -> Factor:

@@ -1,4 +1,5 @@
-"""The mathematics, without state. Each operation's array code lies beside its CUDA kernels.
+"""The mathematics, as plain array code for NumPy and CuPy. There is a file for each operation.
 
-Array code is written once for NumPy and CuPy. It is the definition: kernels are tested against it.
+These functions keep no state, and each derivative stands under its forward function. They are the
+definition: the fast versions in kernels/ are tested against them. Read window.py, then conv.py.
 """

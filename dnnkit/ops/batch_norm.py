@@ -1,59 +1,50 @@
-"""Batch normalisation. Its CUDA kernels are in tail/, fused with what usually follows it.
+"""Batch normalisation:  y = γ · x̂ + β,  where  x̂ = (x − mean) / √(variance + ε).
 
-    y = γ · (x − mean) / √(variance + ε) + β
-
-The statistics have the shape of γ: (C,) for one a channel, or (C, H, W) for one a position.
+γ, β and the statistics have one shape: (C,) for one value in each channel, or (C, H, W) for one
+at each position. `invstd` is 1 / √(variance + ε).
 """
 
-from dnnkit import backend
-from dnnkit.backend import Array
-from dnnkit.ops.channels import per_channel, sum_per_channel
+import numpy as np
+
+from dnnkit.backend import Array, Shape
 
 
-def forward_training(
-    x: Array, gamma: Array, beta: Array, eps: float
-) -> tuple[Array, Array, Array, Array]:
-    """The output, and the batch's mean, inverse standard deviation and unbiased variance."""
-    x, count = backend.widen(x), x.size // gamma.size
-    # E[x²] − E[x]² would subtract two large and nearly equal numbers. So centre first, on a rough
-    # mean, and take both statistics from what is left, which is small.
-    rough = sum_per_channel(gamma.shape, x) / count
-    centred = x - per_channel(rough, x)
-    remainder = sum_per_channel(gamma.shape, centred) / count
-    variance = sum_per_channel(gamma.shape, centred, centred) / count - remainder**2
-    mean, invstd = rough + remainder, (variance + eps) ** -0.5
-
-    y = _scale_and_shift(centred, gamma * invstd, beta - remainder * gamma * invstd)
-    return y, mean, invstd, variance * (count / (count - 1))
+def batch_statistics(x: Array, shape: Shape) -> tuple[Array, Array]:
+    """The batch's mean and variance. The sums are long, so they are made in float64."""
+    axes = _other_axes(x, shape)
+    mean = x.mean(axes, np.float64).astype(x.dtype)
+    variance = ((x - per_channel(mean, x)) ** 2).mean(axes, np.float64).astype(x.dtype)
+    return mean, variance
 
 
-def forward_inference(x: Array, gamma: Array, beta: Array, mean: Array, invstd: Array) -> Array:
-    return _scale_and_shift(backend.widen(x) - per_channel(mean, x), gamma * invstd, beta)
+def batch_norm(x: Array, gamma: Array, beta: Array, mean: Array, invstd: Array) -> Array:
+    normalised = (x - per_channel(mean, x)) * per_channel(invstd, x)
+    return per_channel(gamma, x) * normalised + per_channel(beta, x)
 
 
-def backward(
+def batch_norm_backward(
     dy: Array, x: Array, gamma: Array, mean: Array, invstd: Array, from_batch: bool
 ) -> tuple[Array, Array, Array]:
-    """dx, dγ and dβ. With x̂ the normalised input,
+    """dx, dγ and dβ. If the statistics came `from_batch`, then
 
         dx = γ · invstd · (dy − mean(dy) − x̂ · mean(dy · x̂))
 
-    The last two terms are there because each x also moved the batch's mean and its variance.
+    The last two terms are there because each x also changed the batch's mean and variance.
     """
-    dy, count = backend.widen(dy), x.size // gamma.size
-    centred = backend.widen(x) - per_channel(mean, x)
-    dbeta = sum_per_channel(gamma.shape, dy)
-    dgamma = sum_per_channel(gamma.shape, dy, centred) * invstd
-    if not from_batch:
-        return dy * per_channel(gamma * invstd, x), dgamma, dbeta
-    dx = _scale_and_shift(centred, -invstd * dgamma / count, -dbeta / count)
-    dx += dy
-    dx *= per_channel(gamma * invstd, x)
-    return dx, dgamma, dbeta
+    axes, count = _other_axes(x, gamma.shape), x.size // gamma.size
+    normalised = (x - per_channel(mean, x)) * per_channel(invstd, x)
+    dgamma = (dy * normalised).sum(axes, np.float64).astype(dy.dtype)
+    dbeta = dy.sum(axes, np.float64).astype(dy.dtype)
+    if from_batch:
+        dy = dy - per_channel(dbeta / count, x) - normalised * per_channel(dgamma / count, x)
+    return per_channel(gamma * invstd, x) * dy, dgamma, dbeta
 
 
-def _scale_and_shift(scratch: Array, scale: Array, shift: Array) -> Array:
-    """In place, because on a CPU a fresh array costs more than the arithmetic."""
-    scratch *= per_channel(scale, scratch)
-    scratch += per_channel(shift, scratch)
-    return scratch
+def per_channel(values: Array, batch: Array) -> Array:
+    """View (C,) as (1, C, 1, ...), so that it broadcasts over the batch."""
+    return values.reshape(1, *values.shape, *(1,) * (batch.ndim - 1 - values.ndim))
+
+
+def _other_axes(x: Array, shape: Shape) -> Shape:
+    """The axes that a statistic of this shape is taken over: (0, 2, 3) for images and (C,)."""
+    return (0, *range(1 + len(shape), x.ndim))

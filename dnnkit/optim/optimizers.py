@@ -1,100 +1,110 @@
-"""Optimisers. The rules are PyTorch's; update.cu has the same ones as a single kernel."""
+"""Optimisers, with PyTorch's rules. Each changes the weights a little, against their gradient."""
 
 import math
 import weakref
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterable
+from contextvars import ContextVar
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from dnnkit import backend
-from dnnkit._util.checks import checked
+from dnnkit._util.checks import non_negative, unknown_attribute
 from dnnkit.backend import Array
-from dnnkit.nn import Buffer, Layer, Parameter
+from dnnkit.nn import Layer, Parameter
+from dnnkit.nn.layer import trainable
+
+lr_factor: ContextVar[float] = ContextVar("lr_factor", default=1.0)
+"""While a trainer calls `step`, this is its schedule's value, and `lr` is multiplied by it."""
 
 
 @dataclass
-class Memory:
-    """What an optimiser remembers of one model: `slots[slot][parameter's name]`."""
+class ParameterState:
+    """What an optimiser keeps for one parameter."""
 
-    slots: dict[str, dict[str, Buffer]] = field(default_factory=dict)
+    slots: list[Array]  # one array for each name in the optimiser's `slots`
     updates: int = 0
 
 
 class Optimizer:
-    """A rule for changing weights. A subclass names its `slots` and writes `update`.
+    """A rule for changing weights. A subclass names its `slots`, and writes one method:
 
-    With `max_grad_norm`, gradients are first shrunk together, to at most that length.
+        update(w, g, lr, t, *slots)
+
+    It changes the weights `w` and the slots in place, given the gradient `g`. `t` counts this
+    parameter's updates from 1. With `max_grad_norm`, all gradients are first scaled down together,
+    so that their norm is at most that value.
     """
 
-    slots: tuple[str, ...] = ()  # arrays to keep for each parameter, starting at zero
+    slots: tuple[str, ...] = ()  # the arrays to keep for each parameter; they start at zero
+    update: Callable[..., None]
+    max_grad_norm: float | None = None
 
     def __init__(self, lr: float, *, max_grad_norm: float | None = None) -> None:
-        self.lr = lr
-        if max_grad_norm is not None and not checked("max_grad_norm", max_grad_norm):
-            raise ValueError("max_grad_norm must be above 0, or None for no clipping")
-        self.max_grad_norm = max_grad_norm and float(max_grad_norm)
+        self.lr, self.max_grad_norm = lr, max_grad_norm
 
-    def update(self, w: Array, g: Array, lr: float, t: int, *slots: Array) -> None:
-        """Change `w` and its slots in place, given its gradient. `t` counts updates from 1."""
-        raise NotImplementedError
+    def step(self, model: Layer) -> None:
+        """Update a model's parameters, with the gradients that its `backward` has set."""
+        if not isinstance(model, Layer):
+            raise TypeError(f"step needs the model, not a {type(model).__name__}")
+        parameters = trainable(model).values()
+        factor = self.clip_factor(gradient_norm(parameters)) if self.max_grad_norm else 1
+        for parameter in parameters:
+            state = self.state_of(parameter)
+            state.updates += 1
+            gradient = parameter.grad if factor == 1 else parameter.grad * factor
+            self.update(parameter.data, gradient, self.lr, state.updates, *state.slots)
+
+    def clip_factor(self, norm: float) -> float:
+        """What gradients with this norm are multiplied by."""
+        return min(self.max_grad_norm / (norm + 1e-6), 1.0) if self.max_grad_norm else 1.0
+
+    def state_of(self, parameter: Parameter) -> ParameterState:
+        """The state belongs to the `Parameter` object, so a new layer starts with a new one."""
+        states = vars(self).setdefault("_states", weakref.WeakKeyDictionary())
+        w = parameter.data
+        if parameter not in states:
+            states[parameter] = ParameterState(
+                [backend.namespace(w).zeros_like(w) for _ in self.slots]
+            )
+        slots = states[parameter].slots
+        for i, slot in enumerate(slots):
+            if slot.dtype != w.dtype or type(slot) is not type(w):  # the model has been moved
+                slots[i] = backend.to_device(slot, backend.device_of(w)).astype(w.dtype)
+        return states[parameter]
 
     @property
     def lr(self) -> float:
-        """The learning rate, before a trainer's schedule multiplies it."""
-        return self._lr
+        """The learning rate. A trainer multiplies it by its schedule's value."""
+        return self._lr * lr_factor.get()
 
     @lr.setter
     def lr(self, value: float) -> None:
-        self._lr = checked("lr", value)
+        self._lr = non_negative("lr", value)
 
-    def step(self, model: Layer) -> None:
-        """Update a model's parameters from the gradients that its `backward` has left."""
-        if not isinstance(model, Layer):
-            raise TypeError(f"step needs the model, not a {type(model).__name__}")
-        parameters = trained(model)
-        factor = self._clipping(gradient_norm(parameters)) if self.max_grad_norm else 1.0
-        self._apply(parameters, self._memory(model), self.lr, factor)
-
-    def _clipping(self, norm: float) -> float:
-        return min(self.max_grad_norm / (norm + 1e-6), 1.0) if self.max_grad_norm else 1.0
-
-    def _apply(
-        self, parameters: dict[str, Parameter], memory: Memory, lr: float, factor: float
-    ) -> None:
-        memory.updates += 1
-        for name, parameter in parameters.items():
-            gradient = parameter.grad if factor == 1 else parameter.grad * factor
-            slots = (memory.slots[slot][name].data for slot in self.slots)
-            self.update(parameter.data, gradient, lr, memory.updates, *slots)
-
-    def _memory(self, model: Layer) -> Memory:
-        """Each model has its own, so one optimiser can be handed to several."""
-        memories = vars(self).setdefault("_memories", weakref.WeakKeyDictionary())
-        memory = memories.setdefault(model, Memory())
-        for slot in self.slots:
-            buffers = memory.slots.setdefault(slot, {})
-            for name, parameter in model.parameters().items():
-                if name not in buffers or buffers[name].shape != parameter.shape:
-                    buffers[name] = Buffer(np.zeros(parameter.shape, parameter.data.dtype))
-                buffers[name]._move(backend.device_of(parameter.data), parameter.data.dtype)
-        return memory
-
-    def _settings(self) -> dict[str, Any]:
-        """Everything that was chosen, except the rate."""
-        return {name: value for name, value in vars(self).items() if not name.startswith("_")}
+    def __setattr__(self, name: str, value: Any) -> None:
+        """Check a setting whenever it is assigned, and not only in the constructor."""
+        if name == "max_grad_norm" and value is not None:
+            if not (value := non_negative(name, value)):
+                raise ValueError("max_grad_norm must be above 0, or None for no clipping")
+        elif settings := BUILT_IN_OPTIMIZERS.get(type(self)):
+            if name not in (*settings, "lr", "_lr", "max_grad_norm"):
+                raise unknown_attribute(self, name, (*settings, "lr", "max_grad_norm"))
+            value = _checked_setting(name, value)
+        super().__setattr__(name, value)
 
     def __getstate__(self) -> dict[str, Any]:
-        """A copy has the same settings, and remembers no model."""
-        return {name: value for name, value in vars(self).items() if name != "_memories"}
+        """A copy has the same settings, and no state for any parameter."""
+        return {name: value for name, value in vars(self).items() if name != "_states"}
 
     def __repr__(self) -> str:
-        chosen = "".join(f", {name}={value!r}" for name, value in self._settings().items() if value)
-        return f"{type(self).__name__}(lr={self.lr!r}{chosen})"
+        settings = (f", {n}={value!r}" for n, value in vars(self).items() if n[0] != "_" and value)
+        return f"{type(self).__name__}(lr={self.lr!r}{''.join(settings)})"
 
 
 class SGD(Optimizer):
-    """Step against the gradient; with `momentum`, against a fading sum of all gradients so far."""
+    """Step against the gradient; or with `momentum`, against a decaying sum of all gradients."""
 
     slots = ("velocity",)
 
@@ -108,14 +118,11 @@ class SGD(Optimizer):
         max_grad_norm: float | None = None,
     ) -> None:
         super().__init__(lr, max_grad_norm=max_grad_norm)
-        self.momentum = checked("momentum", momentum)
-        self.weight_decay = checked("weight_decay", weight_decay)
-        self.nesterov = bool(nesterov)
+        self.momentum, self.weight_decay, self.nesterov = momentum, weight_decay, bool(nesterov)
         if nesterov and not momentum:
             raise ValueError("nesterov=True needs a momentum above 0")
 
-    def update(self, w: Array, g: Array, lr: float, t: int, *slots: Array) -> None:
-        (velocity,) = slots
+    def update(self, w: Array, g: Array, lr: float, t: int, velocity: Array) -> None:
         if self.weight_decay:
             g = g + self.weight_decay * w
         velocity *= self.momentum
@@ -124,10 +131,9 @@ class SGD(Optimizer):
 
 
 class Adam(Optimizer):
-    """Divide each weight's average gradient by its typical size, so that all move about `lr`."""
+    """Divide each weight's average gradient by its typical size, so each moves by about `lr`."""
 
     slots = ("mean", "square")
-    _decoupled = False
 
     def __init__(
         self,
@@ -139,16 +145,11 @@ class Adam(Optimizer):
         max_grad_norm: float | None = None,
     ) -> None:
         super().__init__(lr, max_grad_norm=max_grad_norm)
-        if np.shape(betas) != (2,):
-            raise ValueError(f"betas must be two numbers, not {betas!r}")
-        beta1, beta2 = (checked("each of betas", beta, below=1) for beta in betas)
-        self.betas = (beta1, beta2)
-        self.eps = checked("eps", eps)
-        self.weight_decay = checked("weight_decay", weight_decay)
+        self.betas, self.eps, self.weight_decay = betas, eps, weight_decay
 
-    def update(self, w: Array, g: Array, lr: float, t: int, *slots: Array) -> None:
-        (mean, square), (beta1, beta2) = slots, self.betas
-        if self._decoupled:
+    def update(self, w: Array, g: Array, lr: float, t: int, mean: Array, square: Array) -> None:
+        beta1, beta2 = self.betas
+        if isinstance(self, AdamW):
             w *= 1 - lr * self.weight_decay
         elif self.weight_decay:
             g = g + self.weight_decay * w
@@ -159,9 +160,7 @@ class Adam(Optimizer):
 
 
 class AdamW(Adam):
-    """Adam with the decay applied to the weights directly, where the division cannot weaken it."""
-
-    _decoupled = True
+    """Adam, with the weight decay applied directly to the weights and not through the gradient."""
 
     def __init__(
         self,
@@ -175,10 +174,22 @@ class AdamW(Adam):
         super().__init__(lr, betas, eps, weight_decay, max_grad_norm=max_grad_norm)
 
 
-def trained(model: Layer) -> dict[str, Parameter]:
-    return {name: p for name, p in model.parameters().items() if not p.frozen}
+BUILT_IN_OPTIMIZERS: dict[type, tuple[str, ...]] = {
+    SGD: ("momentum", "weight_decay", "nesterov"),
+    Adam: ("betas", "eps", "weight_decay"),
+    AdamW: ("betas", "eps", "weight_decay"),
+}
+"""dnnkit's own optimisers, with the settings that each has besides `lr` and `max_grad_norm`."""
 
 
-def gradient_norm(parameters: dict[str, Parameter]) -> float:
+def _checked_setting(name: str, value: Any) -> Any:
+    if name == "betas":
+        if np.shape(value) != (2,):
+            raise ValueError(f"betas must be two numbers, not {value!r}")
+        return tuple(non_negative("each of betas", beta, below=1) for beta in value)
+    return non_negative(name, value) if name in ("momentum", "weight_decay", "eps") else value
+
+
+def gradient_norm(parameters: Iterable[Parameter]) -> float:
     """The length of all the gradients, taken as one vector."""
-    return math.sqrt(sum((p.grad * p.grad).sum() for p in parameters.values()))
+    return math.sqrt(sum((p.grad * p.grad).sum() for p in parameters))

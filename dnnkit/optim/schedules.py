@@ -12,7 +12,7 @@ from typing import TypeAlias
 
 import numpy as np
 
-from dnnkit._util.checks import checked
+from dnnkit._util.checks import non_negative
 
 Schedule: TypeAlias = Callable[[float], float]
 
@@ -26,7 +26,7 @@ class StepDecay:
 
     def __post_init__(self) -> None:
         _check_length(self.epochs)
-        checked("gamma", self.gamma)
+        non_negative("gamma", self.gamma)
 
     def __call__(self, epoch: float) -> float:
         return self.gamma ** (epoch // self.epochs)
@@ -41,7 +41,7 @@ class CosineDecay:
 
     def __post_init__(self) -> None:
         _check_length(self.epochs)
-        checked("final", self.final)
+        non_negative("final", self.final)
 
     def __call__(self, epoch: float) -> float:
         wave = (1 + math.cos(math.pi * min(epoch / self.epochs, 1))) / 2
@@ -57,7 +57,9 @@ class PiecewiseLinear:
 
     def __post_init__(self) -> None:
         for name in ("epochs", "factors"):
-            object.__setattr__(self, name, tuple(checked(name, v) for v in getattr(self, name)))
+            object.__setattr__(
+                self, name, tuple(non_negative(name, v) for v in getattr(self, name))
+            )
         rising = all(a < b for a, b in itertools.pairwise(self.epochs))
         if not (rising and 0 < len(self.epochs) == len(self.factors)):
             raise ValueError(f"{self} needs rising epochs, and a factor for each")
@@ -67,5 +69,5 @@ class PiecewiseLinear:
 
 
 def _check_length(epochs: float) -> None:
-    if not checked("epochs", epochs):
+    if not non_negative("epochs", epochs):
         raise ValueError("a schedule's epochs must be above 0")

@@ -1,4 +1,4 @@
-"""Steps that a plan adds around the model's layers."""
+"""How a plan gives layers their fast versions, and how it runs your own layers."""
 
 import contextlib
 import math
@@ -7,10 +7,36 @@ from typing import Any
 
 from dnnkit import backend, nn
 from dnnkit.backend import Array, Shape
+from dnnkit.kernels.batch_norm import FastBatchNorm
+from dnnkit.kernels.linear import FastLinear
+from dnnkit.kernels.pool.arrays import FastAvgPool, FastMaxPool
+from dnnkit.nn.batch_norm import BatchNorm
+from dnnkit.nn.conv import Conv, ConvTranspose
+from dnnkit.nn.layer import title
+from dnnkit.nn.pooling import AvgPool, MaxPool
+from dnnkit.tuning.layers import FastConv
+
+_FAST_VERSIONS: dict[type, type] = {nn.Linear: FastLinear} | {
+    kind: fast
+    for base, fast in (
+        (Conv, FastConv),
+        (ConvTranspose, FastConv),
+        (BatchNorm, FastBatchNorm),
+        (MaxPool, FastMaxPool),
+        (AvgPool, FastAvgPool),
+    )
+    for kind in base.__subclasses__()  # the classes for one, two and three dimensions
+}
 
 
-class Reorder(nn.Layer):
-    """Copy an array into another layout, and its gradient back."""
+def fast_version_for(layer: nn.Layer) -> Any:
+    """A replacement for the library's two passes, or None. A subclass's own passes still run."""
+    kind = _FAST_VERSIONS.get(layer.built_in_class)
+    return kind and kind()
+
+
+class Reorder:
+    """Copies an array into another layout, and its gradient back."""
 
     def __init__(self, source: str, layout: str) -> None:
         self.source, self.layout = source, layout
@@ -21,56 +47,51 @@ class Reorder(nn.Layer):
     def backward(self, dy: Array) -> Array:
         return backend.convert(dy, layout=self.source)
 
-    def _title(self) -> str:
+    def __repr__(self) -> str:
         return f"Reorder({self.source} to {self.layout})"
 
 
-class Foreign(nn.Layer):
-    """A student's layer, run as it was written: the very object, on arrays in C order.
+class UserLayer:
+    """Runs your own layer: the object itself, and not a copy, on arrays in C order.
 
-    Its results are checked, and rounded to the plan's format if its arithmetic has widened them.
+    While it runs, it has the plan's mode, and built-in layers inside it have their fast versions.
     """
 
-    def __init__(self, layer: nn.Layer, shape: Shape, training: bool) -> None:
-        self.layer, self.shape, self.training = layer, shape, training
+    layout = "NCHW"
+
+    def __init__(self, layer: nn.Layer, shape: Shape) -> None:
+        self.layer, self.shape = layer, shape
+        self.attributes = []
+        for _, inner in layer.named_layers():
+            fast = fast_version_for(inner)
+            changes = {"training": inner.training} | ({"fast_version": fast} if fast else {})
+            self.attributes.append((inner, changes))
 
     def forward(self, *inputs: Array) -> Array:
-        self.input_shapes, self.dtype = [x.shape for x in inputs], inputs[0].dtype
-        with self._in_mode():
-            return self._checked(self.layer.forward(*inputs), self.shape, "forward")
+        with self._prepared():
+            y = self.layer.forward(*inputs)
+        if getattr(y, "shape", None) != self.shape:
+            got = f"shape {y.shape}" if hasattr(y, "shape") else type(y).__name__
+            raise ValueError(f"{self!r}.forward returned {got}; expected shape {self.shape}")
+        return backend.convert(y, inputs[0].dtype, "NCHW")
 
     def backward(self, dy: Array) -> Any:
-        with self._in_mode():
-            returned = self.layer.backward(dy)
-        if not self._needs_dx:
-            return None
-        gradients = returned if isinstance(returned, tuple | list) else [returned]
-        if len(gradients) != len(self.input_shapes):
-            return returned  # the graph says what is wrong with that
-        pairs = zip(gradients, self.input_shapes, strict=True)
-        return [self._checked(dx, shape, "backward") for dx, shape in pairs]
+        with self._prepared():
+            return self.layer.backward(dy)
 
     def flops(self, *input_shapes: Shape) -> int:
         return math.prod(self.shape)
 
-    def _forget(self) -> None:
-        """What the layer saved is its author's to look at."""
-
-    def _checked(self, result: Any, shape: Shape, method: str) -> Array:
-        if getattr(result, "shape", None) != shape:
-            came = f"shape {result.shape}" if hasattr(result, "shape") else type(result).__name__
-            raise ValueError(f"{self._title()}.{method} returned {came}; expected shape {shape}")
-        return backend.convert(backend.to_device(result, self.device), self.dtype, "NCHW")
-
     @contextlib.contextmanager
-    def _in_mode(self) -> Iterator[None]:
-        before = [(layer, layer.training) for _, layer in self.layer.named_layers()]
-        self.layer.train(self.training)
+    def _prepared(self) -> Iterator[None]:
+        before = [{name: getattr(layer, name) for name in new} for layer, new in self.attributes]
         try:
+            for layer, changes in self.attributes:
+                vars(layer).update(changes)
             yield
         finally:
-            for layer, training in before:
-                layer.training = training
+            for (layer, _), old in zip(self.attributes, before, strict=True):
+                vars(layer).update(old)
 
-    def _title(self) -> str:
-        return self.layer._title()
+    def __repr__(self) -> str:
+        return title(self.layer)

@@ -6,7 +6,7 @@
 from dnnkit import backend, nn
 from dnnkit.nn.batch_norm import BatchNorm
 from dnnkit.nn.conv import Conv, ConvTranspose
-from dnnkit.plan.rewriting import PlanGraph
+from dnnkit.plan.graph import PlanGraph
 
 
 class Folding:
@@ -20,7 +20,7 @@ class Folding:
     def refresh(self) -> None:
         """Called before every pass, because the model may have been trained since the last."""
         w, norm = self.weight.data, self.norm
-        gamma, beta = norm._affine(w)
+        gamma, beta = norm.gamma_and_beta(w)
         scale = gamma * (norm.running_var.data + norm.eps) ** -0.5
         bias = 0 if self.bias is None else self.bias.data
         per_filter = scale.reshape(-1, *(1,) * (w.ndim - 1))
@@ -30,7 +30,7 @@ class Folding:
 
 def fold_batch_norms(graph: PlanGraph) -> list[Folding]:
     foldings = []
-    for node in list(graph._nodes):
+    for node in list(graph.nodes):
         conv, reader = node.layer, graph.only_reader(node)
         if not (isinstance(conv, Conv) and reader and isinstance(reader.layer, BatchNorm)):
             continue

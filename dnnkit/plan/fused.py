@@ -5,36 +5,38 @@ from typing import Any
 from dnnkit import backend, nn
 from dnnkit.backend import Array
 from dnnkit.kernels import linear
+from dnnkit.kernels.channels import add_bias, sum_per_channel
 from dnnkit.kernels.epilogue import Epilogue
 from dnnkit.kernels.pool import backward_cuda, forward_cuda
 from dnnkit.nn.batch_norm import BatchNorm
-from dnnkit.nn.parameter import gradient_of
-from dnnkit.ops.channels import per_channel, sum_per_channel
 
 
-class Bias(nn.Layer):
-    """A convolution's bias. It adds in place: the convolution's result has no other reader."""
+class Bias:
+    """A convolution's bias. It adds in place: nothing else reads the convolution's result."""
+
+    layout = "NCHW"
 
     def __init__(self, bias: nn.Parameter) -> None:
         self.bias = bias
 
     def forward(self, x: Array) -> Array:
-        spread = backend.namespace(x).broadcast_to(per_channel(self.bias.data, x), x.shape)
-        return backend.assign(x, spread, accumulate=True)
+        return add_bias(x, self.bias.data)
 
     def backward(self, dy: Array) -> Array:
         if not self.bias.frozen:
             self.bias.grad = sum_per_channel(self.bias.shape, dy)
         return dy
 
-    def _title(self) -> str:
+    def __repr__(self) -> str:
         return "Bias"
 
 
-class Fused(nn.Layer):
-    """`method` says how the parts are run."""
+class Fused:
+    """Does the work of several layers, its `parts`. `method` says how."""
 
     method: str
+    layout = "NCHW"
+    saved: Any = None  # what forward keeps for backward
 
     def __init__(self, *parts: Any) -> None:
         self.parts = parts
@@ -42,12 +44,29 @@ class Fused(nn.Layer):
     def _part(self, kind: Any) -> Any:
         return next((part for part in self.parts if isinstance(part, kind)), None)
 
-    def _title(self) -> str:
+    def __repr__(self) -> str:
         return " + ".join(type(part).__name__ for part in self.parts)
 
 
+def with_parts(layer: Any) -> tuple[Any, ...]:
+    return (layer, *layer.parts) if isinstance(layer, Fused) else (layer,)
+
+
+def free_saved(layer: Any) -> None:
+    """Free the activations that a plan's layer saved for its backward pass."""
+    for part in with_parts(layer):
+        for name, value in list(vars(part).items()):
+            if name == "saved" or hasattr(value, "strides"):  # parameters are not bare arrays
+                del vars(part)[name]
+
+
+def _gradient_of(parameter: nn.Parameter | None) -> Array | None:
+    """The array to write a parameter's gradient into, or None if it is not needed."""
+    return None if parameter is None or parameter.frozen else parameter.grad
+
+
 class PoolFirst(Fused):
-    """Neither a bias nor a ReLU changes which value is largest, so both can wait for pooling."""
+    """Neither a bias nor a ReLU changes which value is largest, so both can run after pooling."""
 
     method = "pooling first"
 
@@ -66,14 +85,13 @@ class FusedEpilogue(Fused):
     """The kernels of kernels/epilogue."""
 
     method = "epilogue kernel"
-    _saves = ("epilogue",)
 
     def forward(self, x: Array, residual: Array | None = None) -> Array:
         norm, pool = self._part(BatchNorm), self._part(nn.MaxPool2d)
         # A matrix is a batch of 1×1 images, and in C order it has its channels last.
         layout = "NHWC" if x.ndim == 2 and self.layout == "NCHW" else self.layout
         gamma, beta = (None if p is None else p.data for p in self._affine())
-        self.epilogue = Epilogue(
+        self.saved = Epilogue(
             _as_images(x, layout),
             layout,
             None if residual is None else _as_images(residual, layout),
@@ -85,14 +103,14 @@ class FusedEpilogue(Fused):
         )
         if norm and norm.training:
             running = (norm.running_mean, norm.running_var, norm.num_batches_tracked)
-            self.epilogue.measure([buffer.data for buffer in running], norm.momentum, norm.eps)
-        y = self.epilogue.forward(training=bool(norm and norm.training))
+            self.saved.measure([buffer.data for buffer in running], norm.momentum, norm.eps)
+        y = self.saved.forward(training=bool(norm and norm.training))
         return y if x.ndim == 4 else y[:, :, 0, 0]
 
     def backward(self, dy: Array) -> tuple[Array, ...]:
-        targets = map(gradient_of, self._affine())
-        gradients = self.epilogue.backward(_as_images(dy, self.epilogue.layout), *targets)
-        wanted: tuple[Array, ...] = gradients[: 1 + (self.epilogue.residual is not None)]
+        targets = map(_gradient_of, self._affine())
+        gradients = self.saved.backward(_as_images(dy, self.saved.layout), *targets)
+        wanted: tuple[Array, ...] = gradients[: 1 + (self.saved.residual is not None)]
         return tuple(g if dy.ndim == 4 else g[:, :, 0, 0] for g in wanted)
 
     def _affine(self) -> tuple[nn.Parameter | None, nn.Parameter | None]:
@@ -100,7 +118,7 @@ class FusedEpilogue(Fused):
         return getattr(first, "weight", None), getattr(first, "bias", None)
 
     def _statistics(self, norm: BatchNorm | None) -> tuple[Array, Array]:
-        """Mean and inverse standard deviation; in training, room for them."""
+        """Mean and inverse standard deviation; in training, empty arrays for them."""
         if norm is None:
             return None, None
         mean, variance = norm.running_mean.data, norm.running_var.data
@@ -117,7 +135,7 @@ class SmallLinear(Fused):
     """The kernels of kernels/linear."""
 
     method = "linear kernel"
-    _saves = ("x", "y")
+    needs_dx = True
 
     def __init__(self, layer: nn.Linear, relu: bool) -> None:
         super().__init__(layer, *[nn.ReLU()] * relu)
@@ -130,22 +148,21 @@ class SmallLinear(Fused):
 
     def backward(self, dy: Array) -> Array:
         layer = self.parts[0]
-        dx = backend.empty(self.x.shape, dy.dtype, "cuda") if self._needs_dx else None
-        dw, db = gradient_of(layer.weight), gradient_of(layer.bias)
+        dx = backend.empty(self.x.shape, dy.dtype, "cuda") if self.needs_dx else None
+        dw, db = _gradient_of(layer.weight), _gradient_of(layer.bias)
         linear.backward(dy, self.x, layer.weight.data, self.y, dx, dw, db)
         return dx
 
 
 class PoolKernel(Fused):
-    """The kernels of ops/pool, for windows that overlap, leave gaps or hang over the edge."""
+    """The kernels of kernels/pool, for windows that overlap, leave gaps or go past the edge."""
 
     method = "pooling kernel"
-    _saves = ("winners",)
 
     def forward(self, x: Array) -> Array:
-        self.input_shape, self.window = x.shape, self.parts[0]._window_for(x.shape)
-        y, self.winners = forward_cuda(self.window, x, self.layout)
+        self.input_shape, self.window = x.shape, self.parts[0].window_for(x.shape)
+        y, self.argmax = forward_cuda(self.window, x, self.layout)
         return y
 
     def backward(self, dy: Array) -> Array:
-        return backward_cuda(self.window, dy, self.winners, self.input_shape, self.layout)
+        return backward_cuda(self.window, dy, self.argmax, self.input_shape, self.layout)

@@ -1,11 +1,11 @@
 """Fusion: find runs of layers that one step can do, so that what lies between is never stored.
 
-There is one pattern, the *tail* of a convolution, and any of its parts may be missing:
+There is one pattern, the *epilogue* of a convolution, and any of its parts may be missing:
 
     bias or batch norm  →  add  →  ReLU  →  max pooling
 
-On a GPU a tail is one pass of one kernel. NumPy cannot merge passes, but it can shrink them, by
-pooling first, and share batch norm's among the cores. Apart from tails, a GPU has kernels for small
+On a GPU an epilogue is one kernel. NumPy cannot merge passes, but it can make them smaller by
+pooling first, and it can divide batch norm among the cores. A GPU also has kernels for small
 linear layers and for any max pooling.
 """
 
@@ -18,30 +18,32 @@ from dnnkit.kernels.linear import MOST_PRODUCTS
 from dnnkit.nn.batch_norm import BatchNorm
 from dnnkit.nn.conv import Conv
 from dnnkit.nn.pooling import MaxPool
-from dnnkit.plan.adapters import Foreign
+from dnnkit.plan.adapters import UserLayer
 from dnnkit.plan.by_channel import ByChannel
 from dnnkit.plan.fused import Bias, FusedEpilogue, PoolFirst, PoolKernel, SmallLinear
-from dnnkit.plan.rewriting import PlanGraph, PlanNode
+from dnnkit.plan.graph import PlanGraph, PlanNode
 
 Test = Callable[[PlanNode], bool]
 
 
 def fuse(graph: PlanGraph, device: str) -> None:
     _split_biases(graph)
-    for node in list(graph._nodes):
-        if node in graph._nodes:  # it may have joined an earlier node's chain
+    for node in list(graph.nodes):
+        if node in graph.nodes:  # it may have joined an earlier node's chain
             (_fuse_on_gpu if device == "cuda" else _fuse_on_cpu)(graph, node)
-    for node in graph._nodes:
+    for node in graph.nodes:
         node.note = node.note or _why_alone(graph, node, device)
 
 
 def _split_biases(graph: PlanGraph) -> None:
-    """Adding a convolution's bias becomes a node of its own, with which a tail can begin."""
-    for node in list(graph._nodes):
+    """Adding a convolution's bias becomes a node of its own, with which an epilogue can begin."""
+    for node in list(graph.nodes):
         if isinstance(node.layer, Conv) and node.layer.bias is not None:
             bias, additions = Bias(node.layer.bias), math.prod(node.shape)
-            graph.insert(PlanNode(f"{node.name} bias", bias, (node,), node.shape, (), additions))
+            details = (node.shape, (), additions, (bias.bias,))
+            graph.insert(PlanNode(f"{node.name} bias", bias, (node,), *details))
             node.layer.bias, node.flops = None, node.flops - additions
+            node.parameters = (node.layer.weight,)
 
 
 def _fuse_on_cpu(graph: PlanGraph, node: PlanNode) -> None:
@@ -89,6 +91,8 @@ def _is_small_linear(node: PlanNode) -> bool:
 def _is_per_channel(node: PlanNode) -> bool:
     layer = node.layer
     if isinstance(layer, BatchNorm):
+        if node.has_backward and not layer.training:  # the backward kernel needs batch statistics
+            return False
         return layer.track_running_stats and layer.momentum is not None and not layer.per_activation
     return isinstance(layer, Bias)
 
@@ -101,7 +105,7 @@ def _tiles_exactly(node: PlanNode) -> bool:
     """Max pooling in which every pixel is in just one window, and windows are small."""
     if not isinstance(node.layer, nn.MaxPool2d):
         return False
-    window, size = node.layer.window, node.inputs[0].shape[2:]  # type: ignore[index]
+    window, size = node.layer.window, node.inputs[0].shape[2:]
     return window.tiles(size) and math.prod(window.kernel) <= 16
 
 
@@ -109,17 +113,15 @@ _EPILOGUE = (_is_per_channel, _adds_two, _is(nn.ReLU), _tiles_exactly)
 
 
 def _why_alone(graph: PlanGraph, node: PlanNode, device: str) -> str:
-    """Why a layer that could have been part of a tail is not."""
-    if isinstance(node.layer, Foreign):
+    """Why a layer that could have been part of an epilogue is not."""
+    if isinstance(node.layer, UserLayer):
         return "not fused: it is your own code"
     if not isinstance(node.layer, Bias | BatchNorm | nn.Add | nn.ReLU | MaxPool):
         return ""
     if device == "cpu":
         return "not fused: a CPU fuses only what follows batch norm or leads into max pooling"
     if _adds_two(node):
-        return (
-            "not fused: no batch norm before it, and no ReLU or pooling after it, is free to join"
-        )
+        return "not fused: no batch norm before it, and no ReLU or pooling after it, can join it"
     if len(node.shape) not in (2, 4):
         return "not fused: the kernels are for two spatial axes or none"
     return "not fused: the kernels lack one of its options"

@@ -8,18 +8,20 @@ from typing import Any, Self
 from dnnkit import backend, nn, tuning
 from dnnkit._util.tables import ShownAsTable, Table
 from dnnkit._util.units import format_bytes, format_shape
-from dnnkit.backend import Array, Shape, layouts
+from dnnkit.backend import Array, ArraySpec, Shape, layouts
 from dnnkit.backend.cuda.capture import Recorder
 from dnnkit.kernels import threads
 from dnnkit.nn.arguments import shape_of
 from dnnkit.nn.batch_norm import BatchNorm
 from dnnkit.nn.conv import Conv
-from dnnkit.nn.layer import Form
-from dnnkit.plan import arranging, fusion
-from dnnkit.plan.adapters import Foreign
+from dnnkit.nn.layer import collect, replica
+from dnnkit.plan import fusion
+from dnnkit.plan.adapters import UserLayer
 from dnnkit.plan.folding import Folding, fold_batch_norms
+from dnnkit.plan.fused import free_saved
+from dnnkit.plan.graph import PlanGraph, PlanNode
+from dnnkit.plan.layouts import choose_layouts
 from dnnkit.plan.profile import Profile, profile
-from dnnkit.plan.rewriting import PlanGraph, PlanNode
 from dnnkit.plan.steps import Step, list_steps
 from dnnkit.plan.verification import Verification, verify
 
@@ -48,8 +50,8 @@ class Plan(ShownAsTable):
 
     A plan shares its model's parameters, and moves the model if given a `device` or `precision`.
     `input_shape` includes the batch; a model with several inputs takes a list of shapes. `layout`
-    defaults to the best for the device. `input_layout="plan"` promises inputs in that same layout,
-    and `input_gradient=False` spares the work of the gradient with respect to them.
+    defaults to the best for the device. `input_layout="plan"` says that the inputs come in that
+    layout, and `input_gradient=False` skips the gradient of the inputs.
     """
 
     def __init__(
@@ -84,7 +86,7 @@ class Plan(ShownAsTable):
         self._fuses, self._input_gradient = fuse, input_gradient
         self._foldings: list[Folding] = []
         self._choices: dict[PlanNode, dict[str, tuning.Choice]] = {}
-        self._hints: dict[str, dict[str, tuning.Choice]] = {}  # a sibling plan's, to spare races
+        self._hints: dict[str, dict[str, tuning.Choice]] = {}  # see `reuse_choices`
         self._captured: _Captured | None = None
         self._has_run = False
 
@@ -93,45 +95,45 @@ class Plan(ShownAsTable):
     @_stage
     def validate(self) -> None:
         """Flatten the model into one graph, and check every shape in it."""
-        self._graph = PlanGraph(self.model, self.input_shapes, self.training)
-        self._graph.prune_backward(self._input_gradient)
-        for node in self._graph._nodes:
-            node.layer.device = self.device
+        self.graph = PlanGraph(self.model, self.input_shapes, self.training)
+        self.graph.prune_backward(self._input_gradient)
+        for node in self.graph.nodes:
+            vars(node.layer)["device"] = self.device
             if isinstance(node.layer, BatchNorm) and self.training:
-                self._graph._at(node, node.layer._check_batch, node.shape)
+                node.call(node.layer.uses_batch, node.shape)
 
     @_stage
     def fuse(self) -> None:
         """Merge runs of layers into single steps. For inference, fold batch norm away first."""
         if self._fuses:
-            self._foldings = [] if self.training else fold_batch_norms(self._graph)
-            fusion.fuse(self._graph, self.device)
-        self._graph.prune_backward(self._input_gradient)
+            self._foldings = [] if self.training else fold_batch_norms(self.graph)
+            fusion.fuse(self.graph, self.device)
+        self.graph.prune_backward(self._input_gradient)
 
     @_stage
     def choose_layouts(self) -> None:
         """Decide how each array lies in memory, and insert the reorders that this needs."""
-        arranging.arrange(self._graph, self.layout, self._input_layout)
-        self._graph.prune_backward(self._input_gradient)
+        choose_layouts(self.graph, self.layout, self._input_layout)
+        self.graph.prune_backward(self._input_gradient)
 
     @_stage
     def check_support(self) -> None:
         """Make sure, before anything is timed, that every convolution has an algorithm."""
         for node, direction, problem in self._problems():
-            self._graph._at(node, tuning.check_support, problem, node.layer._forced(direction))
+            node.call(tuning.check_support, problem, node.layer.algorithm_for(direction))
 
     @_stage
     def choose_algorithms(self) -> None:
         """Run Find for each direction of each convolution, unless its algorithm is forced."""
         for node, direction, problem in self._problems():
-            name = node.layer._forced(direction)
+            name = node.layer.algorithm_for(direction)
             if name == "auto" and (hint := self._hints.get(node.name, {}).get(direction)):
                 with contextlib.suppress(ValueError):  # then it does not suit this size
                     tuning.check_support(problem, hint.algorithm.name)
                     name = hint.algorithm.name
-            choice = self._graph._at(node, node.layer._choose, problem, name)
-            self._choices.setdefault(node, {})[direction] = choice
-            node.layer._pinned = {**node.layer._pinned, problem: choice}
+            fast = node.layer.fast_version
+            choice = node.call(fast.choice, node.layer, node.inputs[0].shape, direction, name)
+            self._choices.setdefault(node, {})[direction] = fast.choices[problem] = choice
 
     @_stage
     def build(self) -> None:
@@ -142,7 +144,9 @@ class Plan(ShownAsTable):
 
     def forward(self, *inputs: Array) -> Array:
         self.build()
-        self._check([Form(shape, self.dtype, self.device) for shape in self.input_shapes], inputs)
+        self._check(
+            [ArraySpec(shape, self.dtype, self.device) for shape in self.input_shapes], inputs
+        )
         with backend.lock:
             if self.training or self.why_not_captured:
                 return self._forward(*inputs)
@@ -158,41 +162,37 @@ class Plan(ShownAsTable):
             raise RuntimeError("this plan is for inference; compile it with training=True")
         if not self._has_run:
             raise RuntimeError("the plan's backward was called before its forward")
-        self._check([Form(self.output_shape, self.dtype, self.device)], [dy])
-        with backend.lock:
-            return self._backward(dy)
+        self._check([ArraySpec(self.output_shape, self.dtype, self.device)], [dy])
+        with backend.lock, self._running():
+            return self.graph.backward(dy)
 
     def _forward(self, *inputs: Array) -> Array:
         for folding in self._foldings:
             folding.refresh()
         with self._running():
-            output = self._graph.forward(*inputs)
+            output = self.graph.forward(*inputs)
         self._has_run = True
         if not self.training:
-            self._forget()
+            self.free_saved()
         return output
-
-    def _backward(self, dy: Array) -> Any:
-        with self._running():
-            return self._graph.backward(dy)
 
     @contextlib.contextmanager
     def _running(self) -> Iterator[None]:
-        """The rule still matters now, because a student's layer may hold convolutions."""
+        """`deterministic` still matters now, because your own layer may hold convolutions."""
         with tuning.fixed_rule(self.deterministic), threads.left_to_blas(not self._choices):
             yield
 
-    def _forget(self) -> None:
-        """Let go of what forward saved, so that its memory can be used again."""
+    def free_saved(self) -> None:
+        """Free the activations that forward saved, so that their memory can be used again."""
         self._has_run = False
-        for node in self._graph._nodes:
-            node.layer._forget()
+        for node in self.graph.nodes:
+            free_saved(node.layer)
 
     # ---- Looking at it
 
     @property
     def output_shape(self) -> Shape:
-        return self.validate()._graph._finished().shape
+        return self.validate().graph.output.shape
 
     @property
     def steps(self) -> list[Step]:
@@ -206,11 +206,19 @@ class Plan(ShownAsTable):
 
     def verify(self, seed: int = 0) -> Verification:
         """Run copies of the plan and of the plain float64 CPU model on the same random input."""
-        return verify(self._on_replica(), seed)
+        twin = self._on_replica()
+        return verify(
+            twin, twin.model, (*self.input_shapes, self.output_shape), self.training, seed
+        )
 
     def profile(self) -> Profile:
         """Time each step on its own, on a copy of the plan."""
-        return profile(self._on_replica())
+        twin = self._on_replica()
+        for folding in twin._foldings:
+            folding.refresh()
+        with backend.lock, twin._running():
+            spec = ArraySpec((), self.dtype, self.device)
+            return profile(twin._steps(), spec, self._input_layout, not self.why_not_captured)
 
     def _table(self) -> Table:
         steps = self.steps
@@ -250,33 +258,35 @@ class Plan(ShownAsTable):
     # ---- Details
 
     def _steps(self) -> list[tuple[PlanNode, Step]]:
-        return list_steps(self.validate()._graph, self._choices, self.dtype, self.training)
+        return list_steps(self.validate().graph, self._choices, self.dtype)
 
     def _problems(self) -> list[tuple[PlanNode, str, Any]]:
         problems = []
-        for node in self._graph._nodes:
+        for node in self.graph.nodes:
             if isinstance(conv := node.layer, Conv):
                 needed = {
                     "forward": True,
-                    "backward_data": self.training and conv._needs_dx,
+                    "backward_data": self.training and node.needs_dx,
                     "backward_weights": self.training and not conv.weight.frozen,
                 }
-                shape: Any = node.inputs[0].shape
-                problems += [(node, d, conv.problem(shape, d)) for d in needed if needed[d]]
+                shape = node.inputs[0].shape
+                problems += [
+                    (node, d, tuning.problem_of(conv, shape, d)) for d in needed if needed[d]
+                ]
         return problems
 
     def _obstacles(self) -> Iterator[str]:
         if self.device == "cpu":
             yield "CUDA graphs need a GPU"
-        for node in self._graph._nodes:
-            if isinstance(node.layer, Foreign):
+        for node in self.graph.nodes:
+            if isinstance(node.layer, UserLayer):
                 yield f"layer {node.name} is your own code, which must run at every step"
             for choice in self._choices.get(node, {}).values():
                 if not choice.algorithm.capturable:
                     yield f"layer {node.name} uses your own algorithm, {choice.algorithm.name}"
 
-    def _check(self, expected: Sequence[Form], arrays: Sequence[Array]) -> None:
-        came = [Form.of(a) if hasattr(a, "strides") else type(a).__name__ for a in arrays]
+    def _check(self, expected: Sequence[ArraySpec], arrays: Sequence[Array]) -> None:
+        came = [ArraySpec.of(a) or type(a).__name__ for a in arrays]
         if came != list(expected):
             wanted, got = (" and ".join(map(str, forms)) for forms in (expected, came))
             raise ValueError(f"the plan was compiled for {wanted}, but got {got or 'nothing'}")
@@ -284,7 +294,7 @@ class Plan(ShownAsTable):
     def _on_replica(self) -> "Plan":
         """The same plan, with gradients and running statistics of its own."""
         twin = Plan(
-            self.model._replica(),
+            replica(self.model),
             self.input_shapes,
             training=self.training,
             layout=self.layout,
@@ -293,10 +303,10 @@ class Plan(ShownAsTable):
             input_layout=self._input_layout,
             input_gradient=self._input_gradient,
         )
-        return twin._like(self.build()).build()
+        return twin.reuse_choices(self.build()).build()
 
-    def _like(self, sibling: "Plan") -> Self:
-        """Take up the algorithms that won for another plan of the same model."""
+    def reuse_choices(self, sibling: "Plan") -> Self:
+        """Use the algorithms that won for another plan of the same model, and run no races."""
         self._hints = {node.name: chosen for node, chosen in sibling._choices.items()}
         return self
 
@@ -305,7 +315,7 @@ class _Captured:
     """An inference pass as a CUDA graph. It reads fixed addresses, so inputs are copied there."""
 
     def __init__(self, plan: Plan, examples: Sequence[Array]) -> None:
-        self.held = [(state, state.data) for state in plan.model._collect(nn.Buffer).values()]
+        self.held = [(state, state.data) for state in collect(plan.model, nn.Buffer).values()]
         self.inputs = [
             backend.assign(backend.empty(x.shape, x.dtype, "cuda", plan._input_layout), x)
             for x in examples

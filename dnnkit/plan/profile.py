@@ -1,20 +1,17 @@
-"""Where a plan's time goes, and whether each step is held back by arithmetic or by memory."""
+"""Where a plan's time goes, and whether each step is limited by arithmetic or by memory."""
 
 import functools
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
 
 from dnnkit import backend
 from dnnkit._util.tables import ShownAsTable, Table
 from dnnkit._util.units import format_seconds
-from dnnkit.backend import Array, random, timing
-from dnnkit.nn.graph import Node
-from dnnkit.plan.rewriting import PlanNode, trains
+from dnnkit.backend import Array, ArraySpec, random, timing
+from dnnkit.plan.fused import free_saved
+from dnnkit.plan.graph import PlanNode
 from dnnkit.plan.steps import Step
-
-if TYPE_CHECKING:
-    from dnnkit.plan.plan import Plan
 
 
 @dataclass(frozen=True)
@@ -57,33 +54,34 @@ class Profile(ShownAsTable):
         return Table(title, header, rows, right=header[3:])
 
 
-def profile(plan: "Plan") -> Profile:
-    """`plan` is a copy, whose gradients and running statistics may be overwritten."""
+def profile(
+    steps: Sequence[tuple[PlanNode, Step]], spec: ArraySpec, input_layout: str, capture: bool
+) -> Profile:
+    """Time each step on random arrays. This overwrites gradients and running statistics."""
 
-    def noise(node: Node) -> Array:
-        layout = node.layer.layout if node.layer else plan._input_layout
-        values = random.uniform(node.shape or (), plan.device, 0) - 0.5
-        return backend.convert(values, plan.dtype, layout)
+    def noise(node: PlanNode) -> Array:
+        values = random.uniform(node.shape, spec.device, 0) - 0.5
+        return backend.convert(
+            values, spec.dtype, node.layer.layout if node.layer else input_layout
+        )
 
     timings = []
-    for folding in plan._foldings:
-        folding.refresh()
-    for node, step in plan._steps():
-        with backend.lock, random.stream(0), plan._running():
-            run: Any = functools.partial(node.layer.forward, *map(noise, node.inputs))
+    for node, step in steps:
+        with random.stream(0):
+            run = functools.partial(node.layer.forward, *map(noise, node.inputs))
             run()
             if step.direction == "backward":
                 run = functools.partial(node.layer.backward, noise(node))
                 run()
-            seconds = timing.median_seconds(run, plan.device, capture=not plan.why_not_captured)
-            node.layer._forget()
-        timings.append(Timing(step, seconds, *_costs(node, step.direction, plan.dtype.itemsize)))
+            seconds = timing.median_seconds(run, spec.device, capture=capture)
+            free_saved(node.layer)
+        timings.append(Timing(step, seconds, *_costs(node, step.direction, spec.dtype.itemsize)))
     return Profile(timings)
 
 
 def _costs(node: PlanNode, direction: str, itemsize: int) -> tuple[int, int]:
     """Backward repeats forward's work once for the input's gradient and once for the weights'."""
-    passes = 1 if direction == "forward" else node.layer._needs_dx + trains(node.layer)
-    images = sum(math.prod(each.shape or ()) for each in (node, *node.inputs)) * itemsize
-    weights = sum(parameter.data.nbytes for parameter in node.layer.parameters().values())
+    passes = 1 if direction == "forward" else node.needs_dx + node.trains
+    images = sum(math.prod(each.shape) for each in (node, *node.inputs)) * itemsize
+    weights = sum(parameter.data.nbytes for parameter in node.parameters)
     return passes * node.flops, passes * (images + weights)

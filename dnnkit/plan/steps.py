@@ -7,9 +7,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from dnnkit.backend import Shape
-from dnnkit.plan.adapters import Foreign
+from dnnkit.plan.adapters import UserLayer
 from dnnkit.plan.fused import Fused
-from dnnkit.plan.rewriting import PlanGraph, PlanNode
+from dnnkit.plan.graph import PlanGraph, PlanNode
 from dnnkit.tuning import Choice
 
 
@@ -20,13 +20,13 @@ class Step:
     name: str
     direction: str  # "forward" or "backward"
     operation: str
-    layers: tuple[str, ...]  # the names of the model's layers that it stands for
+    layers: tuple[str, ...]  # the names of the model's layers whose work it does
     inputs: tuple[str, ...]  # the names of the steps or inputs whose forward results it takes
     shape: Shape  # of the forward result
     algorithm: str
     dtype: str
     layout: str
-    memory: int  # bytes of the arrays that it hands on
+    memory: int  # bytes of the arrays that it returns
     workspace: int  # bytes
     note: str
 
@@ -35,18 +35,17 @@ def list_steps(
     graph: PlanGraph,
     choices: Mapping[PlanNode, Mapping[str, Choice]],
     dtype: np.dtype,
-    training: bool,
 ) -> list[tuple[PlanNode, Step]]:
-    passes = [("forward", node) for node in graph._nodes]
-    passes += [("backward", node) for node in graph.backward_nodes() if training]
+    passes = [("forward", node) for node in graph.nodes]
+    passes += [("backward", node) for node in graph.backward_nodes]
     steps = []
     for direction, node in passes:
         chosen = {d: c for d, c in choices.get(node, {}).items() if d.startswith(direction)}
-        results = [node] if direction == "forward" else node.inputs * node.layer._needs_dx
+        results = [node] if direction == "forward" else node.inputs * node.needs_dx
         step = Step(
             name=node.name,
             direction=direction,
-            operation=node.layer._title(),
+            operation=node.title,
             layers=node.covers,
             inputs=tuple(source.name for source in node.inputs),
             shape=node.shape,
@@ -69,4 +68,4 @@ def _algorithm(node: PlanNode, chosen: Mapping[str, Choice]) -> str:
         return ", ".join(names)
     if isinstance(node.layer, Fused):
         return node.layer.method
-    return "your code" if isinstance(node.layer, Foreign) else "array code"
+    return "your code" if isinstance(node.layer, UserLayer) else "array code"

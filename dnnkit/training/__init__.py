@@ -1,4 +1,4 @@
-"""Training: the loop, its record, and ways to look in on it. Read trainer.py, then step.py."""
+"""Training: the loop, its history, checkpoints, and ways to look inside. Read step.py first."""
 
 from dnnkit.training.evaluation import Evaluation
 from dnnkit.training.history import Event, History
@@ -8,14 +8,4 @@ from dnnkit.training.inspection.timeline import Timeline
 from dnnkit.training.state import State
 from dnnkit.training.trainer import Trainer
 
-__all__ = [
-    "Diagnosis",
-    "Evaluation",
-    "Event",
-    "Finding",
-    "History",
-    "Snapshot",
-    "State",
-    "Timeline",
-    "Trainer",
-]
+__all__ = ["Event", "History", "Timeline", "Trainer"]

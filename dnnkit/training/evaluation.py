@@ -6,9 +6,9 @@ import numpy as np
 
 from dnnkit import backend
 from dnnkit._util.units import ceil_div
-from dnnkit.backend import Array
+from dnnkit.backend import Array, random
 from dnnkit.datasets.batches import Batches
-from dnnkit.training.step import Stepper, randomness
+from dnnkit.training.step import PlainStep
 
 
 @dataclass(frozen=True, eq=False)
@@ -21,28 +21,31 @@ class Evaluation:
     outputs: np.ndarray = field(repr=False)
 
 
-def outputs_for(stepper: Stepper, batches: Batches) -> Array:
+def outputs_for(step: PlainStep, batches: Batches) -> Array:
     """The model's output for every image, in order."""
-    device, count = stepper.model.device, len(batches)
-    # On a GPU a new size means new kernels, so a short batch is filled up by wrapping round.
-    few = device == "cpu" and count < stepper.batch_size
-    size = 1 << (count - 1).bit_length() if few else stepper.batch_size
-    plan = stepper.plan(min(size, stepper.batch_size), False)
-    size, steps = plan.input_shapes[0][0], ceil_div(count, plan.input_shapes[0][0])
+    # Each batch size needs its own plan, and on a GPU its own kernels. So only a few sizes are
+    # used, and a short batch is filled up with images from the start.
+    size = step.batch_size
+    if batches.device == "cpu":
+        size = min(size, 1 << (batches.count - 1).bit_length())
+    outputs = []
+    with (
+        step.network(size, False) as network,
+        np.errstate(all="ignore"),
+        random.stream(step.seed, 0, 0),
+    ):
+        for number in range(ceil_div(batches.count, size)):
+            x, _ = batches.take(number, size, size, network.dtype, network.layout)
+            outputs.append(backend.widen(network.forward(x)))
+    return backend.namespace(batches.device).concatenate(outputs)[: batches.count]
 
-    xp, outputs = backend.namespace(device), []
-    with np.errstate(all="ignore"), randomness(stepper.seed, 0):
-        for step in xp.arange(steps, dtype=np.float64)[:, None]:
-            x, _ = batches.take(step, size, size, plan.dtype, plan.layout)
-            outputs.append(backend.widen(plan.forward(x)))
-    return xp.concatenate(outputs)[:count]
 
-
-def evaluate(stepper: Stepper, batches: Batches) -> Evaluation:
-    objective, outputs = stepper.objective, outputs_for(stepper, batches)
-    first = backend.namespace(outputs).zeros(1)
-    targets = objective.targets(batches, first, len(batches), batches.labels, outputs.dtype)
+def evaluate(step: PlainStep, batches: Batches) -> Evaluation:
+    objective, outputs, pixels = step.objective, outputs_for(step, batches), None
+    if not objective.classifies:
+        pixels, _ = batches.take(0, batches.count, batches.count, outputs.dtype, "NCHW", raw=True)
     with np.errstate(all="ignore"):
+        targets = objective.targets(outputs, batches.labels, pixels)
         loss = float(objective.loss.forward(outputs, targets))
     outputs = backend.to_numpy(outputs)
     if not objective.classifies:

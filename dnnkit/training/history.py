@@ -3,11 +3,13 @@
 import csv
 import io
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
 from dnnkit._util.files import File, write_whole
-from dnnkit.optim.update import RECORD
+
+COLUMNS = ("lr", "loss", "accuracy", "gradient_norm", "loss_scale", "skipped")
 
 
 @dataclass(frozen=True)
@@ -29,7 +31,7 @@ class Score:
 
 def _column(name: str, meaning: str) -> property:
     def read(history: "History") -> np.ndarray:
-        values = history._rows[: len(history), RECORD.index(name)]
+        values = history._rows[: len(history), COLUMNS.index(name)]
         values.flags.writeable = False
         return values
 
@@ -41,15 +43,17 @@ class History:
 
     lr = _column("lr", "The learning rate, schedule included.")
     loss = _column("loss", "The batch's mean loss.")
-    accuracy = _column("accuracy", "The share of the batch that was right; NaN without classes.")
-    gradient_norm = _column("gradient_norm", "The length of all gradients, before any clipping.")
+    accuracy = _column(
+        "accuracy", "The fraction of the batch that was correct; NaN without classes."
+    )
+    gradient_norm = _column("gradient_norm", "The norm of all gradients, before any clipping.")
     loss_scale = _column("loss_scale", "What the loss was multiplied by.")
     skipped = _column(
         "skipped", "1 where float16 gradients overflowed, so that nothing was learnt."
     )
 
     def __init__(self) -> None:
-        self._rows, self._count = np.empty((0, len(RECORD))), 0
+        self._rows, self._count = np.empty((0, len(COLUMNS))), 0
         self.evaluations: list[Score] = []
         self.events: list[Event] = []
 
@@ -61,7 +65,7 @@ class History:
         return f"<History of {len(self):,} steps{last}>"
 
     def copy(self) -> "History":
-        """Cheap at any length: rows never change, so both histories can share the ones so far."""
+        """This is fast at any length: rows never change, so both histories share them."""
         twin = History()
         twin._rows, twin._count = self._rows[: self._count], self._count
         twin.evaluations, twin.events = list(self.evaluations), list(self.events)
@@ -75,9 +79,9 @@ class History:
             events.setdefault(event.step, []).append(event.text)
         text = io.StringIO()
         writer = csv.writer(text)
-        writer.writerow(["step", *RECORD, "test_loss", "test_accuracy", "events"])
+        writer.writerow(["step", *COLUMNS, "test_loss", "test_accuracy", "events"])
         for step in range(0 if 0 in scores or 0 in events else 1, len(self) + 1):
-            record = self._rows[step - 1].tolist() if step else [np.nan] * len(RECORD)
+            record = self._rows[step - 1].tolist() if step else [np.nan] * len(COLUMNS)
             figures = [*record, *scores.get(step, (np.nan, np.nan))]
             note = "; ".join(events.get(step, ()))
             if note.lstrip().startswith(("=", "+", "-", "@")):
@@ -85,14 +89,15 @@ class History:
             writer.writerow([step, *("" if np.isnan(x) else x for x in figures), note])
         write_whole(path, text.getvalue().encode("utf-8-sig"), "history")
 
-    def _append(self, rows: np.ndarray) -> None:
+    def append(self, rows: Any) -> None:
+        """Add a row of `COLUMNS` for each of some steps."""
         count = self._count + len(rows)
         if count > len(self._rows):
-            grown = np.empty((2 * count, len(RECORD)))
+            grown = np.empty((2 * count, len(COLUMNS)))
             grown[: self._count] = self._rows[: self._count]
             self._rows = grown
         self._rows[self._count : count] = rows
         self._count = count
 
-    def _score(self, score: Score) -> None:
+    def add_score(self, score: Score) -> None:
         self.evaluations = [*(s for s in self.evaluations if s.step != score.step), score]

@@ -63,7 +63,8 @@ class Recipe:
 
 def _half() -> str:
     """bfloat16 needs no loss scaling, but older GPUs have only float16."""
-    return "bfloat16" if devices.capability() >= (8, 0) else "float16"
+    is_supported = devices.capability() >= (8, 0) and devices.cupy_has_bfloat16()
+    return "bfloat16" if is_supported else "float16"
 
 
 def _triangle(epochs: float) -> Schedule:

@@ -1,21 +1,20 @@
-"""A trainer's whole state, in the host's memory. It serves reset, rewind, fork and checkpoints.
+"""A copy of a whole run, in the CPU's memory. Reset, rewind, fork and checkpoints all use it.
 
-There is no generator or loader in it: batches and dropout are functions of the seed and the step.
+It holds no random generator and no data loader: batches and dropout follow from the seed and step.
 """
 
 import copy
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
+from dnnkit import backend, nn
 from dnnkit.nn.conv import Conv
-from dnnkit.optim import Optimizer
+from dnnkit.nn.layer import collect
+from dnnkit.optim.optimizers import Optimizer, ParameterState
 from dnnkit.optim.scaling import LossScale
 from dnnkit.training.history import History
-
-if TYPE_CHECKING:
-    from dnnkit.training.trainer import Trainer
 
 SETTINGS = ("batch_size", "seed", "augment", "schedule", "precision", "deterministic", "compile")
 
@@ -24,16 +23,54 @@ SETTINGS = ("batch_size", "seed", "augment", "schedule", "precision", "determini
 class State:
     """What `Trainer.state` returns. Later training does not change it."""
 
-    _weights: dict[str, np.ndarray]  # with the running statistics
-    _optimizer: Optimizer  # a copy: its rule and settings
-    _slots: dict[str, dict[str, np.ndarray]]
-    _updates: int
-    _scale: LossScale
-    _scale_setting: float | str
-    _settings: dict[str, Any]
-    _algorithms: dict[str, Any]
-    _frozen: frozenset[str]
+    weights: dict[str, np.ndarray]  # with the running statistics
+    frozen: frozenset[str]  # names of parameters
+    in_eval_mode: frozenset[str]  # names of layers
+    algorithms: dict[str, Any]  # by the name of the convolution
+    optimizer: Optimizer  # a copy, with its settings
+    optimizer_state: dict[str, ParameterState]  # by the name of the parameter
+    loss_scale: LossScale
+    settings: dict[str, Any]  # those in SETTINGS
+    epoch: float
     history: History
+
+    @classmethod
+    def of(cls, model: nn.Layer, optimizer: Optimizer, *others: Any) -> "State":
+        """Copy what a model and its optimiser hold. `others` are the last four fields."""
+        parameters, layers = model.parameters(), dict(model.named_layers())
+        states = {name: optimizer.state_of(parameter) for name, parameter in parameters.items()}
+        return cls(
+            model.state_dict(),
+            frozenset(name for name, parameter in parameters.items() if parameter.frozen),
+            frozenset(name for name, layer in layers.items() if not layer.training),
+            {name: copy.copy(conv.algorithm) for name, conv in collect(model, Conv).items()},
+            copy_of(optimizer, model),
+            {
+                name: ParameterState([*map(backend.numpy_copy, state.slots)], state.updates)
+                for name, state in states.items()
+            },
+            *others,
+        )
+
+    def load_layer_settings(self, model: nn.Layer) -> None:
+        for name, layer in model.named_layers():
+            vars(layer)["training"] = name not in self.in_eval_mode
+            if isinstance(layer, Conv):
+                layer.algorithm = copy.copy(self.algorithms.get(name, layer.algorithm))
+        for name, parameter in model.parameters().items():
+            parameter.frozen = name in self.frozen
+
+    def load_optimizer_state(self, model: nn.Layer, optimizer: Optimizer) -> None:
+        """An optimiser of another class cannot use the saved state, so it starts from zero."""
+        same_class = type(optimizer) is type(self.optimizer)
+        for name, parameter in model.parameters().items():
+            state = optimizer.state_of(parameter)
+            state.updates = self.optimizer_state[name].updates if same_class else 0
+            for i, slot in enumerate(state.slots):
+                values = self.optimizer_state[name].slots[i] if same_class else np.zeros(slot.shape)
+                if values.shape != slot.shape:
+                    raise ValueError(f"the optimiser's state for {name} has another shape")
+                backend.assign(slot, backend.to_device(values, backend.device_of(slot)))
 
     @property
     def step(self) -> int:
@@ -41,65 +78,13 @@ class State:
 
     @property
     def nbytes(self) -> int:
-        groups = (self._weights, *self._slots.values())
-        return sum(array.nbytes for group in groups for array in group.values())
+        slots = (slot for state in self.optimizer_state.values() for slot in state.slots)
+        return sum(array.nbytes for array in (*self.weights.values(), *slots))
 
     def __repr__(self) -> str:
         return f"<State at step {self.step:,}>"
 
 
-def capture(trainer: "Trainer") -> State:
-    memory = trainer.optimizer._memory(trainer.model)
-    return State(
-        trainer.model.state_dict(),
-        copy.copy(trainer.optimizer),
-        {slot: {n: b._saved() for n, b in held.items()} for slot, held in memory.slots.items()},
-        memory.updates,
-        copy.copy(trainer._scale),
-        trainer._scale_setting,
-        {name: getattr(trainer, name) for name in SETTINGS},
-        {name: copy.copy(conv.algorithm) for name, conv in _convolutions(trainer).items()},
-        frozenset(name for name, p in trainer.model.parameters().items() if p.frozen),
-        trainer.history.copy(),
-    )
-
-
-def load(trainer: "Trainer", state: State, settings: bool) -> None:
-    if (
-        not settings
-        and state.step
-        and (size := state._settings["batch_size"]) != trainer.batch_size
-    ):
-        raise ValueError(f"the state's steps are of batch_size={size}, not {trainer.batch_size}")
-    trainer.model.load_state_dict(state._weights)  # if it does not fit, nothing has changed yet
-    if settings:
-        trainer.history = History()  # the batch size can change only at step 0
-        for name, value in state._settings.items():
-            setattr(trainer, name, value)
-        trainer.model.load_state_dict(state._weights)  # again, in case the precision has risen
-        trainer.loss_scale = state._scale_setting
-        for name, conv in _convolutions(trainer).items():
-            conv.algorithm = copy.copy(state._algorithms.get(name, conv.algorithm))
-        for name, parameter in trainer.model.parameters().items():
-            parameter.frozen = name in state._frozen
-        if type(trainer.optimizer) is type(state._optimizer):  # the user may hold on to this one
-            vars(trainer.optimizer).update(vars(state._optimizer))
-        else:
-            trainer.optimizer = copy.copy(state._optimizer)
-    trainer.history = state.history.copy()
-
-    memory = trainer.optimizer._memory(trainer.model)
-    same_rule = type(trainer.optimizer) is type(state._optimizer)
-    memory.updates = state._updates if same_rule else 0
-    for slot, held in memory.slots.items():
-        for name, buffer in held.items():
-            buffer.data = state._slots[slot][name] if same_rule else np.zeros(buffer.shape)
-    scaling = (trainer._scale_setting, trainer.precision)
-    if scaling == (state._scale_setting, state._settings["precision"]):
-        trainer._scale = copy.copy(state._scale)
-    else:
-        trainer.loss_scale = trainer._scale_setting
-
-
-def _convolutions(trainer: "Trainer") -> dict[str, Conv]:
-    return {name: layer for name, layer in trainer.model.named_layers() if isinstance(layer, Conv)}
+def copy_of(optimizer: Optimizer, model: nn.Layer) -> Optimizer:
+    """Your own optimiser may keep arrays in attributes. They are copied, but the model is not."""
+    return copy.deepcopy(optimizer, {id(part): part for part in collect(model, object).values()})

@@ -1,35 +1,44 @@
 """The trainer: a model, its data and its settings, and the loop that joins them."""
 
 import contextlib
+import copy
+import inspect
 import math
 import sys
 import time
+import traceback
 from collections.abc import Iterator
-from typing import Any
+from pathlib import Path
+from typing import Any, cast
 
 import numpy as np
 from tqdm import tqdm
 
 from dnnkit import backend, nn, optim
-from dnnkit._util.checks import checked, whole
+from dnnkit._util.checks import non_negative, unknown_attribute, whole
 from dnnkit._util.files import File
-from dnnkit._util.units import ceil_div
-from dnnkit.backend import Array, devices, dtypes
+from dnnkit.backend import Array, devices, dtypes, random
+from dnnkit.backend.locking import uninterrupted
 from dnnkit.datasets import Augment, Dataset, Split
 from dnnkit.datasets.batches import Batches
-from dnnkit.kernels import threads, workspace
-from dnnkit.optim.fused import LONGEST_BURST
+from dnnkit.kernels import workspace
+from dnnkit.kernels.batches import GpuBatches
+from dnnkit.kernels.update import MOST_STEPS
+from dnnkit.nn.layer import trainable
 from dnnkit.optim.scaling import LossScale
 from dnnkit.optim.schedules import Schedule
 from dnnkit.plan import Plan
-from dnnkit.training import evaluation, failures, state
+from dnnkit.training import checks, evaluation
+from dnnkit.training.cache import Cache
 from dnnkit.training.checkpoints import checkpoint
-from dnnkit.training.checkpoints.autosave import Autosave
+from dnnkit.training.checkpoints import task as tasks
+from dnnkit.training.checkpoints.autosave import Autosave, OwnFiles
+from dnnkit.training.compiled_step import CompiledStep
 from dnnkit.training.history import History, Score
-from dnnkit.training.inspection.snapshot import Snapshot, example
+from dnnkit.training.inspection.snapshot import Arrays, Snapshot, example
 from dnnkit.training.objective import Objective
-from dnnkit.training.state import State
-from dnnkit.training.step import Stepper, settings_of
+from dnnkit.training.state import SETTINGS, State, copy_of
+from dnnkit.training.step import NOTHING_TO_TRAIN, PlainStep
 
 
 class Trainer:
@@ -50,8 +59,19 @@ class Trainer:
         loss_scale: a number, "dynamic", or "auto": dynamic for float16, and otherwise 1.
         seed: fixes shuffling, augmentation and dropout. `dk.seed` fixes the initial weights.
         deterministic: choose algorithms by rule, and use one CPU thread, so runs repeat exactly.
-        compile: False runs the plain layers one by one, in the model's own layout.
+        compile: False runs the model's own layers one by one, with no plan. See step.py.
     """
+
+    model: nn.Layer
+    data: Dataset
+    optimizer: optim.Optimizer
+    schedule: Schedule | None
+    augment: Augment | None
+    batch_size: int  # at most the number of training images; an epoch's last batch is what is left
+    seed: int
+    deterministic: bool
+    compile: bool
+    history: History
 
     def __init__(
         self,
@@ -71,39 +91,214 @@ class Trainer:
         deterministic: bool = False,
         compile: bool = True,
     ) -> None:
-        optimizer = optim.SGD(lr=0.05, momentum=0.9) if optimizer is None else optimizer
-        failures.check_kinds(model=model, optimizer=optimizer, augment=augment)
-        self.model, self.data, self.history = model, data, History()
-        self.optimizer = optimizer
-        self.schedule, self.augment = schedule, augment
-        self.seed, self.deterministic, self.compile = whole("seed", seed, 0), deterministic, compile
-        self._batch_size: int
-        self._step_seconds, self._autosave = math.inf, Autosave()
+        self._cache = Cache()
+        self._files, self._autosave = OwnFiles(), cast(Autosave | None, None)
+        self._skipped_batches = 0.0  # see `epoch`
+        self.history, self.model, self.data = History(), model, data
+        self.optimizer = default_optimizer() if optimizer is None else optimizer
+        self.schedule, self.augment, self.batch_size = schedule, augment, batch_size
+        self.seed, self.deterministic, self.compile = seed, deterministic, compile
 
         model.to(devices.resolve(device), precision)
         self.loss_scale = loss_scale
-        self.batch_size = batch_size
-        self._objective = Objective(loss, target, failures.output_shape(model, data), data)
-        failures.check_trainable(model)
-        self._check_settings()
+        self._objective = Objective(loss, target, checks.output_shape(model, data), data)
+        if not trainable(model):
+            raise ValueError(NOTHING_TO_TRAIN)
+        checks.check_last_batch(model, data, self.batch_size)
+        self._batches(data.train)
+
+    # ---- Training
+
+    def fit(
+        self,
+        epochs: float | None = None,
+        *,
+        steps: int | None = None,
+        evaluate: bool | None = None,
+        progress: bool = True,
+    ) -> History:
+        """Train for this many more epochs (one, by default) or steps.
+
+        With `evaluate`, each epoch ends with a test. That is the default unless `steps` is given.
+        """
+        left = self.steps_for(epochs, steps)
+        device = devices.describe(self.device) if progress else ""
+        with tqdm(
+            desc=device, total=left, unit="step", file=sys.stdout, disable=not progress
+        ) as bar:
+            try:
+                while left:
+                    bar.update(taken := self._train(left, seconds=0.1))
+                    left -= taken
+                    if (
+                        steps is None if evaluate is None else evaluate
+                    ) and not self.batch_in_epoch:
+                        self.evaluate()
+                    if progress:
+                        bar.set_postfix_str(self._status(), refresh=False)
+            finally:  # after an interrupt too
+                if self._autosave:
+                    self.autosave_now()
+        return self.history
+
+    def advance(self, steps: int = 1) -> int:
+        """Take at most this many steps, for about 20 ms. Returns how many were taken."""
+        return self._train(whole("steps", steps), seconds=0.02)
+
+    def _train(self, most: int, seconds: float) -> int:
+        """Take steps for about this long, within one epoch and with one batch size."""
+        with self._working() as step:
+            before, first = len(self.history), self._batch_number
+            epoch, place = divmod(first, self.steps_per_epoch)
+            left = step.batches.count - place * self.batch_size
+            size = min(left, self.batch_size)
+            affordable = 1 + int(seconds / self._cache.seconds_per_step)
+            count = min(most, left // size, affordable, MOST_STEPS)
+            schedule = [*map(self._schedule_at, range(before, before + count))]
+
+            step.batches.shuffle(self.seed, epoch, self.augment)
+            began = time.perf_counter()
+            step.train(first, size, schedule, self._scale, self.history)
+            if len(self.history) < before + count:
+                raise FloatingPointError(
+                    f"step {self.step + 1:,} gave a loss or a gradient that is not finite, and was "
+                    "not taken; try a lower learning rate, or call trainer.probe() to see where it "
+                    "begins"
+                )
+            if size == self.batch_size:
+                self._cache.seconds_per_step = (time.perf_counter() - began) / count + 1e-9
+        if self._autosave and self._autosave.is_due:
+            self.autosave_now()
+        return count
+
+    @contextlib.contextmanager
+    def _working(self) -> Iterator[PlainStep]:
+        """Take the lock, and give the plain or the compiled step for the present settings."""
+        # Sums round differently with each number of threads, so a deterministic run uses one.
+        one_thread = self.deterministic and self.model.device == "cpu"
+        with (
+            backend.lock,
+            devices.BLAS.limit(limits=1) if one_thread else contextlib.nullcontext(),
+        ):
+            token = random.deterministic.set(self.deterministic)
+            if self._scale.precision != self.model.dtype.name:  # the model was moved
+                self.loss_scale = self._scale.setting
+            batches = self._batches(self.data.train)
+            settings = (self.batch_size, self.augment, self.seed)
+            step = PlainStep(self.model, self.optimizer, self._objective, batches, *settings)
+            try:
+                yield self._cache.compiled(step) if self.compile else step
+            except MemoryError as error:
+                traceback.clear_frames(error.__traceback__)  # they hold the failed step's arrays
+                self.release()
+                shape = (self.batch_size, *self.data.train.images.shape[1:])
+                raise checks.out_of_memory(self.model, shape, error) from None
+            finally:
+                random.deterministic.reset(token)
+
+    def _batches(self, split: Split) -> Batches:
+        """The split on the model's device. It is copied there only once."""
+        key, kept = (split, self.model.device, self.compile), self._cache.batches
+        if key not in kept:
+            kept[key] = self._new_batches(split)
+        return kept[key]
+
+    def _new_batches(self, split: Split) -> Batches:
+        kind = GpuBatches if self.compile and self.device == "cuda" else Batches
+        return kind(split, self.data, self.device)
+
+    def _status(self) -> str:
+        text = f"epoch {self.epoch:.1f}, loss {self.history.loss[-20:].mean():.3f}"
+        for score in self.history.evaluations[-1:]:
+            text += (
+                f", test {score.accuracy:.2%}" if self.classifies else f", test {score.loss:.3f}"
+            )
+        return text
+
+    # ---- Where the run is
+
+    @property
+    def step(self) -> int:
+        """How many steps have been taken."""
+        return len(self.history)
+
+    @property
+    def steps_per_epoch(self) -> int:
+        return math.ceil(len(self.data.train.labels) / self.batch_size)
+
+    @property
+    def epoch(self) -> float:
+        """How many epochs have been trained, with the fraction of this one.
+
+        New data has another number of steps in an epoch. So when the data is replaced, batches are
+        counted as skipped, and the epoch and the schedule go on from where they were.
+        """
+        return (self.step + self._skipped_batches) / self.steps_per_epoch
+
+    def _set_epoch(self, epoch: float) -> None:
+        self._skipped_batches = round(epoch * self.steps_per_epoch - self.step, 6)
+
+    @property
+    def _batch_number(self) -> int:
+        return len(self.history) + math.floor(self._skipped_batches)
+
+    @property
+    def batch_in_epoch(self) -> int:
+        """Which batch of the epoch comes next, counted from 0."""
+        return self._batch_number % self.steps_per_epoch
+
+    def steps_for(self, epochs: float | None, steps: int | None) -> int:
+        """The number of steps that `fit` takes for these arguments."""
+        if steps is None:
+            epochs = non_negative("epochs", 1 if epochs is None else epochs)
+            return round(epochs * self.steps_per_epoch)
+        if epochs is not None:
+            raise ValueError(f"give epochs or steps, not both: {epochs=}, {steps=}")
+        return whole("steps", steps, least=0)
+
+    def lr_at(self, step: int) -> float:
+        """The learning rate after this many steps: `lr` times the schedule's value."""
+        return self.optimizer.lr * self._schedule_at(step)
+
+    def _schedule_at(self, step: int) -> float:
+        if self.schedule is None:
+            return 1.0
+        epoch = (step + self._skipped_batches) / self.steps_per_epoch
+        return non_negative("the schedule's value", self.schedule(epoch))
 
     # ---- Settings
 
-    @property
-    def data(self) -> Dataset:
-        return self._data
+    def __setattr__(self, name: str, value: Any) -> None:
+        """Check a setting when it is assigned, and refuse a name that the trainer never reads."""
+        known = inspect.get_annotations(Trainer)
+        if type(self) is Trainer and not (
+            name in known or hasattr(Trainer, name) or name[0] == "_"
+        ):
+            raise unknown_attribute(self, name, [*known, "lr", "precision", "loss_scale"])
+        checks.check_kind(name, value)
+        if name == "seed":
+            value = whole("seed", value, least=0)
+        elif name == "augment" and value:
+            value.check_size(self.data.train.images.shape[2:])
+        elif name == "batch_size":
+            value = min(whole("batch_size", value), len(self.data.train))
+            if self.step and value != self.batch_size:
+                raise ValueError("batch_size is fixed after the first step; make a new Trainer")
+        elif name == "data" and "data" in vars(self):
+            return self._replace_data(value)
+        return super().__setattr__(name, value)
 
-    @data.setter
-    def data(self, value: Dataset) -> None:
-        failures.check_kinds(data=value)
-        with backend.lock:  # the compiled step and the batches on the device are of the old data
-            self._data = value
-            self._stepper: Stepper | None = None
-            self._resident: dict[tuple[Split, str], Batches] = {}
+    def _replace_data(self, data: Dataset) -> None:
+        if self.augment:
+            self.augment.check_size(data.train.images.shape[2:])
+        with backend.lock:
+            epoch, vars(self)["data"], self._cache = self.epoch, data, Cache()
+            self._objective.data, self._objective.checked_shape = data, None
+            self._set_epoch(epoch)
 
     @property
     def device(self) -> str:
-        """Where training runs, "cpu" or "cuda". It follows the model."""
+        """Where training runs, "cpu" or "cuda". It is the model's device."""
         return self.model.device
 
     @property
@@ -114,12 +309,8 @@ class Trainer:
     def precision(self, value: Any) -> None:
         with backend.lock:
             self.model.to(dtype=dtypes.resolve(value))
-            self._follow_precision()
-
-    def _follow_precision(self) -> None:
-        """A new precision, whether set here or on the model, starts the loss scale afresh."""
-        if self._scaled_for != self.precision:
-            self.loss_scale = self._scale_setting
+            if self._scale.precision != self.precision:
+                self.loss_scale = self._scale.setting
 
     @property
     def lr(self) -> float:
@@ -138,25 +329,12 @@ class Trainer:
     @loss_scale.setter
     def loss_scale(self, setting: float | str) -> None:
         with backend.lock:
-            self._scale = LossScale.of(setting, self.precision == "float16")
-            self._scale_setting, self._scaled_for = setting, self.precision
+            self._scale = LossScale.of(setting, self.precision)
 
     @property
     def loss_scale_setting(self) -> float | str:
         """What `loss_scale` was set to: a number, "dynamic" or "auto"."""
-        return self._scale_setting
-
-    @property
-    def batch_size(self) -> int:
-        """At most the number of training images. An epoch's last batch takes what is left."""
-        return self._batch_size
-
-    @batch_size.setter
-    def batch_size(self, value: int) -> None:
-        size = min(whole("batch_size", value), len(self.data.train))
-        if self.step and size != self._batch_size:
-            raise ValueError("batch_size is fixed after the first step; make a new Trainer")
-        self._batch_size = size
+        return self._scale.setting
 
     @property
     def loss(self) -> nn.Loss:
@@ -167,132 +345,6 @@ class Trainer:
         """Whether the model's outputs are scores for classes, so that it has an accuracy."""
         return self._objective.classifies
 
-    # ---- Training
-
-    @property
-    def step(self) -> int:
-        """How many steps have been taken."""
-        return len(self.history)
-
-    @property
-    def steps_per_epoch(self) -> int:
-        return ceil_div(len(self.data.train), self.batch_size)
-
-    @property
-    def epoch(self) -> float:
-        """How many epochs have been trained, with the fraction of this one."""
-        return self.step / self.steps_per_epoch
-
-    def fit(
-        self,
-        epochs: float | None = None,
-        *,
-        steps: int | None = None,
-        evaluate: bool | None = None,
-        progress: bool = True,
-    ) -> History:
-        """Train for this many more epochs (one, by default) or steps.
-
-        With `evaluate`, each epoch ends with a test; that is the default unless `steps` are given.
-        """
-        goal = self.step + self.steps_for(epochs, steps)
-        bar = tqdm(
-            desc=devices.describe(self.device),
-            total=goal - self.step,
-            unit="step",
-            file=sys.stdout,
-            disable=not progress,
-        )
-        with bar:
-            while self.step < goal:
-                bar.update(self._burst(goal - self.step, seconds=0.1))
-                epoch_is_over = self.step % self.steps_per_epoch == 0
-                if epoch_is_over and (steps is None if evaluate is None else evaluate):
-                    self.evaluate()
-                if progress:
-                    bar.set_postfix_str(self._status(), refresh=False)
-        self._autosave.after_steps(self, finished=True)
-        return self.history
-
-    def advance(self, steps: int = 1) -> int:
-        """Take at most this many steps, for about 20 ms, and say how many. For your own loops."""
-        return self._burst(whole("steps", steps), seconds=0.02)
-
-    def _burst(self, most: int, seconds: float) -> int:
-        """Steps of one batch size within one epoch, between which the host has nothing to say."""
-        with self._working() as stepper:
-            if not stepper.sizes_run:  # freezing a layer makes a new stepper
-                failures.check_trainable(self.model)
-            first, (epoch, place) = self.step, divmod(self.step, self.steps_per_epoch)
-            left = len(self.data.train) - place * self.batch_size
-            size = min(left, self.batch_size)
-            count = min(most, left // size, LONGEST_BURST, 1 + int(seconds / self._step_seconds))
-            rates = [self.lr_at(step) for step in range(first, first + count)]
-            stepper.batches.shuffle(self.seed, epoch, self.augment or Augment())
-
-            steady, began = size in stepper.sizes_run, time.perf_counter()
-            stepper.run(size, rates, self._scale, self.history)
-            if self.step < first + count:
-                raise failures.not_finite(self)
-            if steady and size == self.batch_size:
-                self._step_seconds = (time.perf_counter() - began) / count
-        self._autosave.after_steps(self)
-        return count
-
-    def lr_at(self, step: int) -> float:
-        """The learning rate after this many steps: `lr` times the schedule's value."""
-        if self.schedule is None:
-            return self.optimizer.lr
-        factor = self.schedule(step / self.steps_per_epoch)
-        return self.optimizer.lr * checked("the schedule's value", factor)
-
-    def steps_for(self, epochs: float | None, steps: int | None) -> int:
-        """The number of steps that `fit` takes for these arguments."""
-        if steps is None:
-            return round(checked("epochs", 1 if epochs is None else epochs) * self.steps_per_epoch)
-        if epochs is not None:
-            raise ValueError(f"give epochs or steps, not both: {epochs=}, {steps=}")
-        return whole("steps", steps, least=0)
-
-    def _status(self) -> str:
-        text = f"epoch {self.epoch:.1f}, loss {self.history.loss[-20:].mean():.3f}"
-        for score in self.history.evaluations[-1:]:
-            classifies = self._objective.classifies
-            text += f", test {score.accuracy:.2%}" if classifies else f", test {score.loss:.3f}"
-        return text
-
-    # ---- Looking at the model
-
-    def evaluate(self) -> evaluation.Evaluation:
-        """Test the model on `data.test`, and note the result in the history."""
-        with self._working() as stepper:
-            result = evaluation.evaluate(stepper, self._batches(self.data.test))
-            self.history._score(Score(self.step, result.loss, result.accuracy))
-        return result
-
-    def predict(self, images: Array | Split) -> np.ndarray:
-        """The model's outputs for raw images, scaled as in training. `argmax(1)` gives classes."""
-        batch = self.data.convert(images if isinstance(images, Split) else backend.to_numpy(images))
-        with self._working() as stepper:
-            split = Split(batch, np.zeros(len(batch), np.int64))
-            outputs = evaluation.outputs_for(stepper, Batches(split, self.data, self.device))
-            return backend.to_numpy(outputs)
-
-    def probe(self, *, examples: int | None = None, image: int | None = None) -> Snapshot:
-        """Rehearse the next step, changing nothing: activations, gradients and a diagnosis.
-
-        It takes the whole batch, or its first `examples`. Test image number `image` goes first.
-        """
-        guest = None if image is None else example(self.data.test, image)
-        with self._working():
-            return Snapshot(self, examples, guest)._settle()
-
-    @property
-    def plan(self) -> Plan:
-        """The compiled plan that trains on a full batch."""
-        with self._working() as stepper:
-            return stepper.plan(self.batch_size, True)
-
     def __repr__(self) -> str:
         where = f"{self.device} ({devices.describe(self.device)})"
         return (
@@ -300,95 +352,164 @@ class Trainer:
             f"{self.batch_size}, {self.precision} on {where}>"
         )
 
+    # ---- Looking at the model
+
+    def evaluate(self) -> evaluation.Evaluation:
+        """Test the model on `data.test`, and add the result to the history."""
+        with self._working() as step:
+            result = evaluation.evaluate(step, self._batches(self.data.test))
+            self.history.add_score(Score(self.step, result.loss, result.accuracy))
+        return result
+
+    def predict(self, images: Array | Split) -> np.ndarray:
+        """The model's outputs for raw images, scaled as in training. `argmax(1)` gives classes."""
+        batch = self.data.convert(images if isinstance(images, Split) else backend.to_numpy(images))
+        with self._working() as step:
+            batches = self._new_batches(Split(batch, np.zeros(len(batch), np.int64)))
+            return backend.to_numpy(evaluation.outputs_for(step, batches))
+
+    def probe(self, *, examples: int | None = None, image: int | None = None) -> Snapshot:
+        """Run the next step's two passes on a copy: activations, gradients and a diagnosis.
+
+        It takes the whole batch, or its first `examples`. Test image number `image` goes first.
+        """
+        with backend.lock:
+            first = None if image is None else example(self.data.test, image)
+            return self.lazy_probe(examples, first).complete()
+
+    def lazy_probe(self, examples: int | None, first: Split | None = None) -> Snapshot:
+        """Like `probe`, but it computes only what is read. Hold `backend.lock` while reading."""
+        with self._working() as step:
+            plan = getattr(step, "plans", {}).get((self.batch_size, True))
+            run = (self._batch_number, self.history, self._scale, self.lr_at(self.step))
+            probes = self._cache.probes(step)
+            return Snapshot(probes, *run, plan.choices if plan else {}, examples, first)
+
+    def activations_at(self, state: State, examples: int) -> Arrays:
+        """The layers' outputs with a state's weights, for the start of the batch that came next."""
+        with self._working() as step:
+            probe = self._cache.probes(step).get(examples, self.model.dtype, own_weights=True)
+            probe.model.load_state_dict(state.weights)
+            number = state.step + math.floor(self._skipped_batches)
+            return Arrays(probe.run(max(number, 0)).activations)
+
+    @property
+    def plan(self) -> Plan:
+        """The plan that trains on a full batch. With `compile=False`, it only lists the layers."""
+        with self._working() as step:
+            if isinstance(step, CompiledStep):
+                return step.plan(self.batch_size, True)
+            shape = (self.batch_size, *self.data.train.images.shape[1:])
+            plan = Plan(self.model, shape, training=True, layout=self.model.layout, fuse=False)
+            plan.validate().why_not_captured = "the trainer has compile=False"
+            return plan
+
     # ---- Going back
 
     def state(self) -> State:
         """A copy of everything that the rest of the run depends on."""
         with backend.lock:
-            return state.capture(self)
+            settings = {name: getattr(self, name) for name in SETTINGS}
+            others = (copy.copy(self._scale), settings, self.epoch, self.history.copy())
+            return State.of(self.model, self.optimizer, *others)
 
     def load_state(self, saved: State, *, settings: bool = True) -> None:
         """Return to a state. `settings=False` keeps the present rate, precision and so on."""
-        failures.check_kinds(saved=saved)
-        with backend.lock:
-            state.load(self, saved, settings)
+        checks.check_kind("saved", saved)
+        if (
+            not settings
+            and saved.step
+            and (size := saved.settings["batch_size"]) != self.batch_size
+        ):
+            raise ValueError(f"the state's steps are of batch_size={size}, not {self.batch_size}")
+        with backend.lock, uninterrupted():
+            self.model.load_state_dict(saved.weights)  # if they do not fit, nothing has changed yet
+            if settings:
+                self.history = History()  # the batch size can change only at step 0
+                for name, value in saved.settings.items():
+                    setattr(self, name, value)
+                self.model.load_state_dict(saved.weights)  # again, in case the precision is higher
+                self.loss_scale = saved.loss_scale.setting
+                saved.load_layer_settings(self.model)
+                optimizer = copy_of(saved.optimizer, self.model)
+                if type(optimizer) is type(self.optimizer):  # the user may hold this object
+                    vars(self.optimizer).update(vars(optimizer))
+                else:
+                    self.optimizer = optimizer
+            self.history = saved.history.copy()
+            self._set_epoch(saved.epoch)
+            saved.load_optimizer_state(self.model, self.optimizer)
+            scale, self.loss_scale = saved.loss_scale, self._scale.setting
+            if (scale.setting, scale.precision) == (self._scale.setting, self.precision):
+                self._scale = copy.copy(scale)
 
-    def save(self, path: File) -> None:
-        """Write the state as a safetensors file. An earlier one is replaced whole or not at all."""
+    def save(self, path: File) -> Path | None:
+        """Write the state as a safetensors file.
+
+        If the file holds another run, or a much better state of this one, it is first copied to a
+        numbered name, which is returned.
+        """
         with backend.lock:
-            checkpoint.save(self, path)
-            self._autosave.claim(path)
+            state, task = self.state(), tasks.describe(self.model, self.data, self._objective)
+            kept = checkpoint.write(path, state, task, not self._files.may_replace(path, state))
+            self._files.add(path, state)
+            return kept
 
     def restore(self, path: File, *, settings: bool = True) -> None:
-        """`load_state` from a file of the same model and data. If it cannot be, nothing changes."""
+        """`load_state` from a file of the same model and data. If that fails, nothing changes."""
+        arrays, metadata = checkpoint.read(path)
         with backend.lock:
-            checkpoint.restore(self, path, settings)
-            self._autosave.claim(path)
+            before, task = self.state(), tasks.describe(self.model, self.data, self._objective)
+            try:
+                saved = checkpoint.to_state(arrays, metadata, before, task, settings)
+                self.load_state(saved, settings=settings)
+            except (ValueError, LookupError, TypeError, AttributeError) as error:
+                self.load_state(before)
+                cause = error if isinstance(error, ValueError) else f"it is malformed ({error!r})"
+                raise ValueError(f"cannot restore {path}: {cause}") from None
+            self._files.add(path, saved)
 
     def autosave(self, path: File | None, *, seconds: float = 30) -> None:
         """Save this often while training, and at the end of each `fit`. None switches it off."""
-        self._autosave.start(path, seconds)
+        self._autosave = None if path is None else Autosave(path, seconds)
 
     def autosave_now(self) -> None:
         """Save to the autosave file, if autosave is on. A failure sets `autosave_error`."""
-        self._autosave.after_steps(self, finished=True)
+        if self._autosave:
+            self._autosave.run(self.save)
 
     @property
     def autosave_error(self) -> Exception | None:
         """Why the last autosave failed, or None if it worked."""
-        return self._autosave.error
+        return self._autosave.error if self._autosave else None
 
     def __getstate__(self) -> dict[str, Any]:
-        """A copy compiles afresh and has no autosave, but keeps what the optimiser remembers."""
-        fresh: dict[str, Any] = {"_stepper": None, "_resident": {}, "_autosave": Autosave()}
-        return vars(self) | fresh | {"memory": self.optimizer._memory(self.model)}
+        """A copy has the optimiser's state, but compiles again and has no autosave."""
+        states = [(p, self.optimizer.state_of(p)) for p in self.model.parameters().values()]
+        fresh = {"_cache": Cache(), "_files": OwnFiles(), "_autosave": None}
+        return vars(self) | fresh | {"optimizer_state": states}
 
     def __setstate__(self, attributes: dict[str, Any]) -> None:
-        memory = attributes.pop("memory")
+        states = attributes.pop("optimizer_state")
         vars(self).update(attributes)
-        vars(self.optimizer._memory(self.model)).update(vars(memory))
+        for parameter, state in states:
+            vars(self.optimizer.state_of(parameter)).update(vars(state))
 
     # ---- Memory
 
     def release(self) -> None:
-        """Give back the memory of the plans and of the data's copy. Both return when needed."""
+        """Free the memory of the plans and of the data's copy. Both are made again when needed."""
         with backend.lock:
-            self._stepper, self._resident = None, {}
+            self._cache = Cache()
             workspace.release()
             devices.release_memory(self.device)
 
     def __del__(self) -> None:
         """A dropped trainer frees its GPU memory too, unless that could disturb another's step."""
-        on_gpu = any(device == "cuda" for _, device in getattr(self, "_resident", ()))
+        on_gpu = "_cache" in vars(self) and any("cuda" in key for key in self._cache.batches)
         if on_gpu and not (sys.is_finalizing() or backend.lock.is_wanted):
             self.release()
 
-    def _batches(self, split: Split) -> Batches:
-        if (split, self.device) not in self._resident:
-            self._resident[split, self.device] = Batches(split, self.data, self.device)
-        return self._resident[split, self.device]
 
-    def _check_settings(self) -> None:
-        failures.check_kinds(optimizer=self.optimizer, augment=self.augment)
-        if self.schedule is not None and not callable(self.schedule):
-            raise TypeError(f"schedule must be a function of the epoch, not {self.schedule!r}")
-        whole("seed", self.seed, 0)
-        (self.augment or Augment())._check(self.data.train.images.shape[2:])
-        failures.check_last_batch(self)
-
-    @contextlib.contextmanager
-    def _working(self) -> Iterator[Stepper]:
-        """The lock, a stepper for the present settings, and a clear word if memory runs out."""
-        # Sums round differently with each number of threads, so a deterministic run has one.
-        alone = self.deterministic and self.device == "cpu"
-        with threads.at_most(1) if alone else backend.lock:
-            batches = self._batches(self.data.train)
-            try:
-                if self._stepper is None or self._stepper.built_from != settings_of(self):
-                    self._check_settings()
-                    self._follow_precision()
-                    self._stepper, self._step_seconds = None, math.inf
-                    self._stepper = Stepper(self, batches)
-                yield self._stepper
-            except MemoryError as error:
-                raise failures.out_of_memory(self, error) from None
+def default_optimizer() -> optim.Optimizer:
+    return optim.SGD(lr=0.05, momentum=0.9)

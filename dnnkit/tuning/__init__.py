@@ -4,7 +4,16 @@ Read choice.py first, then race.py and benchmark.py.
 """
 
 from dnnkit.tuning.benchmark import usable_settings
-from dnnkit.tuning.choice import Choice, check_support, choose, find, fixed_rule, race_on
+from dnnkit.tuning.choice import (
+    Choice,
+    check_support,
+    choose,
+    find,
+    fixed_rule,
+    problem_of,
+    race_on,
+)
+from dnnkit.tuning.layers import FastConv
 from dnnkit.tuning.recordings.recording import Recording, recorded
 from dnnkit.tuning.recordings.setups import LENET, Setup
 from dnnkit.tuning.registry import algorithm, algorithms, candidates, remove_algorithm

@@ -4,13 +4,16 @@ import contextlib
 import functools
 import math
 from collections.abc import Callable, Iterator
-from contextvars import ContextVar
 from dataclasses import dataclass, replace
 from typing import Any
 
 from dnnkit.backend import Array, Shape
+from dnnkit.backend.random import deterministic
 from dnnkit.kernels import workspace
 from dnnkit.kernels.conv import Algorithm, ConvProblem
+from dnnkit.kernels.conv.problem import check_direction
+from dnnkit.nn.arguments import shape_of
+from dnnkit.nn.conv import Conv, ConvTranspose
 from dnnkit.tuning import cache
 from dnnkit.tuning.benchmark import usable_settings
 from dnnkit.tuning.quick_race import run_quick_race
@@ -19,7 +22,6 @@ from dnnkit.tuning.registry import UserAlgorithm, candidates
 from dnnkit.tuning.results import OUT_OF_MEMORY, Race, Rejected
 
 Candidates = tuple[Algorithm, ...]
-_by_rule: ContextVar[bool] = ContextVar("by_rule", default=False)
 
 
 @dataclass(frozen=True)
@@ -53,12 +55,28 @@ def find(
 
     `workspace_limit` is in bytes. With `cache=False` the race is run even if its result is stored.
     """
-    if not hasattr(layer, "problem"):
+    if not isinstance(layer, Conv):
         raise TypeError(f"find needs a convolution layer, not {layer!r}")
-    problem = layer.problem(input_shape, direction)
+    problem = problem_of(layer, input_shape, direction)
     if workspace_limit is not None:
         problem = replace(problem, workspace_limit=workspace.checked_limit(workspace_limit))
     return race_on(problem, cache=cache)
+
+
+def problem_of(layer: Conv, input_shape: Shape, direction: str = "forward") -> ConvProblem:
+    """The problem that one pass of a convolution layer must solve."""
+    check_direction(direction)
+    shape, filters, window = shape_of("input_shape", input_shape), layer.out_channels, layer.window
+    output_shape = layer.built_in_class.output_shape(layer, shape)
+    if isinstance(layer, ConvTranspose):  # the convolution that it reverses
+        exchanged = {"forward": "backward_data", "backward_data": "forward"}
+        direction, shape, filters = exchanged.get(direction, direction), output_shape, shape[1]
+        # A whole stride of output padding would make room for one window too many.
+        axes = zip(window.padding, layer.output_padding, layer.stride, strict=True)
+        padding = [(before, after - extra // step * step) for (before, after), extra, step in axes]
+        window = replace(window, padding=tuple(padding))
+    where = (layer.dtype, layer.layout, layer.device, workspace.workspace_limit())
+    return ConvProblem(direction, shape, filters, window, layer.groups, *where)
 
 
 def race_on(problem: ConvProblem, *, cache: bool = True) -> Race:
@@ -70,16 +88,16 @@ def race_on(problem: ConvProblem, *, cache: bool = True) -> Race:
 @contextlib.contextmanager
 def fixed_rule(active: bool = True) -> Iterator[None]:
     """Within this block nothing is timed, and only deterministic algorithms are chosen."""
-    token = _by_rule.set(active)
+    token = deterministic.set(active)
     try:
         yield
     finally:
-        _by_rule.reset(token)
+        deterministic.reset(token)
 
 
 def choose(problem: ConvProblem, name: str = "auto") -> Choice:
     """The algorithm for a problem. If `name` has no function for this direction, Find chooses."""
-    chooser = _choose_by_rule if _by_rule.get() else _choose_by_race
+    chooser = _choose_by_rule if deterministic.get() else _choose_by_race
     return chooser(problem, _candidates_named(problem, name))
 
 

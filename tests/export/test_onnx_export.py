@@ -98,7 +98,9 @@ def test_the_graph_reads_like_the_model(path):
 def test_awkward_names_and_a_model_of_no_layers(path):
     check(nn.Sequential({"input": nn.ReLU(), "output": nn.Linear(3, 3)}), path, (2, 3))
     check(
-        nn.Sequential({"a.b": nn.Linear(3, 3), "a": nn.Sequential(b=nn.Linear(3, 3))}), path, (2, 3)
+        nn.Sequential({"a.weight": nn.Linear(3, 3), "a/Gemm": nn.ReLU(), "b": nn.Linear(3, 3)}),
+        path,
+        (2, 3),
     )
     check(nn.Sequential(), path, (2, 3))
 

@@ -45,14 +45,16 @@ def test_a_transposed_convolution_poses_its_convolutions_problems():
         ("backward_data", "forward"),
         ("backward_weights", "backward_weights"),
     ]:
-        assert transposed.problem(small, ours) == conv.problem(large, theirs)
+        assert dk.tuning.problem_of(transposed, small, ours) == dk.tuning.problem_of(
+            conv, large, theirs
+        )
 
 
 @pytest.mark.parametrize("algorithm", ["direct", "im2col", "fft"])
 def test_a_transposed_convolution_inherits_the_algorithms(algorithm):
     layer = nn.ConvTranspose2d(2, 3, 3, padding=1, algorithm=algorithm).to(dtype="float64")
     compare(layer, normal(2, 2, 5, 6))
-    assert layer._choice((2, 2, 5, 6), "forward").algorithm.name == algorithm
+    assert layer.fast_version.choice(layer, (2, 2, 5, 6), "forward").algorithm.name == algorithm
 
 
 # ---- Pooling

@@ -14,7 +14,7 @@ from dnnkit.backend.dtypes import FLOATS, TOLERANCE
 from dnnkit.backend.layouts import LAYOUTS
 from dnnkit.kernels import workspace
 from dnnkit.kernels.conv import BUILT_IN, DIRECTIONS, cudnn
-from dnnkit.tuning import usable_settings
+from dnnkit.tuning import problem_of, usable_settings
 
 ALGORITHMS = {algorithm.name: algorithm for algorithm in BUILT_IN}
 NEVER = {
@@ -77,7 +77,7 @@ def test_matches_pytorch(name, dtype, device):
     while accepted < (30 if device == "cpu" else 12 if name == "implicit_gemm" else 6):
         layer, shape = random_layer(rng, wide=name in ("implicit_gemm", "cudnn"))
         layer.to(device, dtype, LAYOUTS[rng.integers(3)])
-        problems = [layer.problem(shape, direction) for direction in DIRECTIONS]
+        problems = [problem_of(layer, shape, direction) for direction in DIRECTIONS]
         if any(algorithm.refuses(problem) for problem in problems):
             continue
         accepted += 1
@@ -105,7 +105,7 @@ def test_matches_pytorch(name, dtype, device):
 @pytest.mark.parametrize("direction", DIRECTIONS)
 def test_reported_workspace_is_the_measured_one(name, direction, device):
     algorithm = ALGORITHMS[name]
-    problem = nn.Conv2d(16, 24, 3, padding=1).to(device).problem((32, 16, 20, 20), direction)
+    problem = problem_of(nn.Conv2d(16, 24, 3, padding=1).to(device), (32, 16, 20, 20), direction)
     a, b, out = (backend.zeros(s, problem.dtype, device) for s, _ in problem.arrays())
     algorithm.run(problem, 32, a, b, out)  # whatever is made once, and kept, is made here
     workspace.release()
@@ -117,7 +117,7 @@ def test_reported_workspace_is_the_measured_one(name, direction, device):
 
 def test_im2col_shrinks_its_chunks_to_fit_the_limit(device):
     algorithm = ALGORITHMS["im2col"]
-    problem = nn.Conv2d(8, 8, 3).to(device).problem((64, 8, 16, 16))
+    problem = problem_of(nn.Conv2d(8, 8, 3).to(device), (64, 8, 16, 16))
     limit = algorithm.workspace(problem, 64) // 5
     (images,) = usable_settings(algorithm, dataclasses.replace(problem, workspace_limit=limit))
     assert 8 <= images <= 12
@@ -125,7 +125,7 @@ def test_im2col_shrinks_its_chunks_to_fit_the_limit(device):
 
 
 def test_refusals_are_in_plain_words():
-    problem = nn.Conv2d(1, 1, 5).problem((1, 1, 9, 9))
+    problem = problem_of(nn.Conv2d(1, 1, 5), (1, 1, 9, 9))
     assert ALGORITHMS["winograd2"].refuses(problem).startswith("needs a 3×3 kernel at stride 1")
     assert ALGORITHMS["implicit_gemm"].refuses(problem) == "needs an NVIDIA GPU"
 

@@ -39,15 +39,15 @@ def examples(dtype):
         return array(*shape, dtype=backend.accumulator(dtype), layout="NCHW")
 
     x, y, w, matrix = array(2, 8, 6, 6), array(2, 8, 3, 3), array(8, 8, 3, 3), array(8, 8)
-    vector, shares, winners = wide(8), wide(4, 2, 8), array(2, 8, 3, 3, dtype="uint8")
+    vector, partial_sums, winners = wide(8), wide(4, 2, 8), array(2, 8, 3, 3, dtype="uint8")
     labels, table = array(8, dtype="int64"), array(8, 6, dtype="int32")
-    ledger = array(4, 6, dtype="float64")
-    tail = (x, x, vector, vector, vector, vector, y)
+    step_log = array(4, 6, dtype="float64")
+    epilogue = (x, x, vector, vector, vector, vector, y)
     return {
         "adding.cu": {"add": (array(8),) * 3},
         "copying.cu": {"copy": (vector, array(1))},
         "random.cu": {"hash": (array(1, dtype="uint32"), vector)},
-        "batches.cu": {"gather": (winners, labels, table, ledger, vector, x, labels)},
+        "batches.cu": {"gather": (winners, labels, table, step_log, vector, x, labels)},
         "direct_thread.cu": {
             "forward": (x, w, x),
             "backward_data": (x, w, x),
@@ -69,19 +69,19 @@ def examples(dtype):
         "maximum.cu": {"forward": (x, winners, y), "backward": (y, winners, x)},
         "partial_sums.cu": {"add_up": (vector, vector)},
         "statistics.cu": {
-            "sum_moments": (x, shares),
-            "finish_statistics": (x, shares, *(vector,) * 5),
+            "sum_moments": (x, partial_sums),
+            "finish_statistics": (x, partial_sums, *(vector,) * 5),
         },
         "epilogue.cu": {
-            "forward": (*tail, y),
-            "backward": (*tail, shares, wide(2, 8), x, x, vector, vector),
+            "forward": (*epilogue, y),
+            "backward": (*epilogue, partial_sums, wide(2, 8), x, x, vector, vector),
         },
         "update.cu": {
             "sum_squares": (vector, vector),
-            "judge": (vector, vector, vector, ledger, vector),
-            "guard": (vector,) * 3,
+            "check_finite": (vector, vector, vector, step_log, vector, vector, wide(8, 2)),
+            "keep_or_restore": (vector,) * 3,
             "sgd": (vector,) * 4,
-            "adam": (vector,) * 5,
+            "adam": (vector,) * 6,
         },
     }
 

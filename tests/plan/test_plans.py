@@ -93,7 +93,7 @@ def test_every_layout_verifies(seed, layout, training, device):
 @pytest.mark.parametrize("precision", ["float32", "float16", "bfloat16"])
 @pytest.mark.parametrize("layout", LAYOUTS)
 @pytest.mark.parametrize("channels", [5, 72])
-def test_a_whole_tail_verifies_in_every_format(channels, layout, precision, device):
+def test_a_whole_epilogue_verifies_in_every_format(channels, layout, precision, device):
     dk.seed(0)
     graph = nn.Graph()
     normed = graph.add(nn.BatchNorm2d(channels), graph.input())

@@ -15,7 +15,8 @@ import torch
 
 import dnnkit as dk
 from dnnkit import nn, optim
-from dnnkit.training import Event, checkpoint
+from dnnkit.training import Event
+from dnnkit.training.checkpoints import checkpoint
 from dnnkit.training.checkpoints.files import read_arrays, write_arrays
 
 DIGITS = dk.datasets.mnist_sample()
@@ -64,7 +65,8 @@ def train(trainer, steps):
 def everything(trainer):
     state = trainer.state()
     return vars(state) | {
-        "_optimizer": repr(state._optimizer),
+        "optimizer": repr(state.optimizer),
+        "optimizer_state": {name: vars(kept) for name, kept in state.optimizer_state.items()},
         "history": vars(state.history.copy()),
     }
 
@@ -134,7 +136,7 @@ def test_the_trainers_own_settings_can_be_kept(path):
     trainer = make(optimizer=optim.SGD(0.5), batch_size=32)
     trainer.restore(path, settings=False)
     assert (trainer.step, trainer.optimizer.lr, trainer.schedule) == (3, 0.5, None)
-    with pytest.raises(ValueError, match="batches of 32, and this trainer's are batches of 50"):
+    with pytest.raises(ValueError, match="of batch_size=32, not 50"):
         make(batch_size=50).restore(path, settings=False)
 
 
@@ -171,11 +173,38 @@ def test_own_code_carries_on_exactly_once_the_trainer_has_it(path):
     np.testing.assert_equal(everything(train(resumed, 3)), everything(train(trainer, 3)))
 
 
-def test_what_an_own_optimiser_keeps_outside_its_slots_is_warned_of(path):
+class OwnMomentum(optim.Optimizer):
+    """Keeps its state as a first attempt would: in a dictionary, from a `step` of its own."""
+
+    def __init__(self, lr):
+        super().__init__(lr)
+        self.velocity, self.rates = {}, []
+
+    def step(self, model):
+        self.rates.append(self.lr)
+        for name, parameter in model.parameters().items():
+            self.velocity[name] = 0.9 * self.velocity.get(name, 0) + parameter.grad
+            parameter.data -= self.lr * self.velocity[name]
+
+
+def test_what_an_own_optimiser_keeps_outside_its_slots_comes_back(path):
+    trainer = train(unusual(optimizer=OwnMomentum(0.01)), 3)
+    trainer.save(path)
+    state, resumed = trainer.state(), make(optimizer=OwnMomentum(1))
+    resumed.restore(path)
+    losses = train(trainer, 3).history.loss
+    np.testing.assert_array_equal(train(resumed, 3).history.loss, losses)
+    trainer.load_state(state)
+    np.testing.assert_array_equal(train(trainer, 3).history.loss, losses)
+    assert resumed.optimizer.rates == trainer.optimizer.rates == list(trainer.history.lr)
+
+
+def test_state_that_no_file_can_hold_is_refused_by_name(path):
     trainer = make(optimizer=Lion(0.01))
-    trainer.optimizer.notes = {"fc": np.zeros(3)}
-    with pytest.warns(UserWarning, match="cannot hold Lion's notes"):
+    trainer.optimizer.notes = {id(trainer.model): np.zeros(3)}
+    with pytest.raises(ValueError, match="cannot hold Lion's notes"):
         trainer.save(path)
+    assert not path.exists()
 
 
 # ---- Files that do not fit
@@ -242,7 +271,7 @@ def test_nonsense_under_a_sound_checksum_changes_nothing(spoil, path):
     run = json.loads(metadata["run"])
     spoil(run, arrays)
     text = json.dumps(run)
-    write_arrays(path, arrays, metadata | {"run": text, "sha256": checkpoint._digest(text, arrays)})
+    write_arrays(path, arrays, metadata | {"run": text, "sha256": checkpoint.digest(text, arrays)})
     trainer = train(make(precision="float64"), 2)
     before = everything(trainer)
     with pytest.raises(ValueError, match="cannot restore"):
@@ -254,8 +283,8 @@ def test_other_files_are_told_apart(path):
     with pytest.raises(FileNotFoundError, match="no file at"):
         make().restore(path)
     arrays, metadata = read_arrays(FIXTURE)
-    write_arrays(path, arrays, metadata | {"version": "2"})
-    with pytest.raises(ValueError, match=r"version 2.*upgrade dnnkit"):
+    write_arrays(path, arrays, metadata | {"version": "3"})
+    with pytest.raises(ValueError, match=r"version 3.*upgrade dnnkit"):
         make().restore(path)
     dk.save_weights(small(), path)
     with pytest.raises(ValueError, match=r"not a checkpoint.*load_weights"):

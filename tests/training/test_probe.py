@@ -7,8 +7,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 import dnnkit as dk
 from dnnkit import nn
 from dnnkit.training.inspection import statistics
-from dnnkit.training.inspection.exam import Exam
-from dnnkit.training.inspection.snapshot import past_activations
+from dnnkit.training.inspection.incremental_evaluation import IncrementalEvaluation
 
 
 @pytest.fixture(scope="module")
@@ -47,7 +46,7 @@ def test_a_snapshot_foretells_the_next_step_and_outlasts_it(digits, device, opti
     assert snapshot.step == 3 and snapshot.loss == pytest.approx(trainer.history.loss[3], 1e-4)
     for name, gradient in gradients.items():
         assert_array_equal(snapshot.weights[name], before[name])
-        assert_allclose(snapshot.weight_gradients[name], gradient / 8, rtol=1e-3, atol=1e-5)
+        assert_allclose(snapshot.weight_gradients[name], gradient, rtol=1e-3, atol=1e-5)
     assert list(snapshot.updates) == ["conv.weight", "block.body.0.weight", "fc.weight"]
     for name, ratio in snapshot.updates.items():
         moved = np.linalg.norm(after[name] - before[name]) / np.linalg.norm(before[name])
@@ -160,22 +159,22 @@ def test_the_past_can_be_probed_without_going_back(digits, device):
     state, then = trainer.state(), trainer.probe(examples=8).activations["fc"]
     trainer.fit(steps=2, progress=False)
     weights = trainer.model.state_dict()["fc.weight"]
-    assert_array_equal(past_activations(trainer, state, 8)["fc"], then)
+    assert_array_equal(trainer.activations_at(state, 8)["fc"], then)
     assert_array_equal(trainer.model.state_dict()["fc.weight"], weights)
 
 
 def test_an_exam_agrees_with_the_evaluation(digits, device):
     trainer = trainer_for(digits, device, dk.models.mlp, batch_size=128)
     trainer.fit(steps=5, progress=False)
-    exam, guesses = Exam(trainer), trainer.evaluate().predictions
-    for _ in range(exam.batches):
-        exam.ask()
+    evaluation, guesses = IncrementalEvaluation(trainer), trainer.evaluate().predictions
+    for _ in range(evaluation.batches):
+        evaluation.advance()
     expected = np.zeros((10, 10), int)
     np.add.at(expected, (digits.test.labels, guesses), 1)
-    assert_array_equal(exam.confusion(10)[1], expected)
-    classes, counts = exam.confusion(3)
+    assert_array_equal(evaluation.confusion(10)[1], expected)
+    classes, counts = evaluation.confusion(3)
     assert_array_equal(counts, expected[np.ix_(classes, classes)])
-    assert (np.diff(exam.confidence[exam.mistakes()]) <= 0).all()
+    assert (np.diff(evaluation.confidence[evaluation.mistakes()]) <= 0).all()
 
 
 @pytest.mark.parametrize("options", [{"image": 1000}, {"image": -1}, {"examples": 0}])

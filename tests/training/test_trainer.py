@@ -165,7 +165,7 @@ def test_a_step_that_is_not_finite_changes_nothing(device):
 
 
 @pytest.mark.gpu
-def test_rehearsing_a_step_leaves_no_trace_in_statistics_kept_by_array_code():
+def test_precompiling_a_step_leaves_no_trace_in_statistics_kept_by_array_code():
     def model():
         layers = (nn.Conv2d(1, 8, 5, 3), nn.BatchNorm2d(8, momentum=None), nn.Flatten())
         return nn.Sequential(*layers, nn.Linear(512, 10))
@@ -281,7 +281,7 @@ def test_a_dropped_trainer_is_freed_at_once(device):
         trainer.fit(progress=False)
         held = [
             weakref.ref(thing)
-            for thing in (trainer, trainer.plan, *trainer._stepper.plans.values())
+            for thing in (trainer, trainer.plan, *trainer._cache._compiled.plans.values())
         ]
         del trainer
         assert not any(reference() for reference in held)

@@ -152,7 +152,7 @@ def test_forcing_runs_that_algorithm_or_fails_with_its_reason():
 def test_the_fixed_rule_times_nothing_and_wants_determinism(monkeypatch):
     dk.algorithm("conv", "forward", name="mine")(by_taps)
     monkeypatch.setattr(Benchmark, "check", None)
-    problem = nn.Conv2d(3, 4, 3).problem(SHAPE)
+    problem = dk.tuning.problem_of(nn.Conv2d(3, 4, 3), SHAPE)
     with tuning.fixed_rule():
         assert tuning.choose(problem).algorithm.name == "im2col"
         with pytest.raises(ValueError, match="mine is not deterministic"):

@@ -104,7 +104,7 @@ def test_smaller_problems_are_valid_and_differ_only_in_size():
         )
         layer = getattr(nn, f"Conv{ndim}d")(16, 32, kernel, stride, padding, dilation)
         shape = (int(rng.integers(1, 300)), 16, *rng.integers(9, 70, ndim).tolist())
-        problem = layer.problem(shape, DIRECTIONS[rng.integers(3)])
+        problem = dk.tuning.problem_of(layer, shape, DIRECTIONS[rng.integers(3)])
         sample, smaller = quick_race.sample_of(problem), slow_code.smaller_problems(problem)
         assert sample.input_shape[:2] == shape[:2]
         assert sample.input_shape[3:] == shape[3:]

@@ -101,7 +101,7 @@ def test_the_lenet_setups_are_lenets_layers():
     layers = dict(dk.models.lenet().to(layout="CHWN").named_layers())
     for name, shape in {"conv1": (128, 1, 28, 28), "conv2": (128, 6, 14, 14)}.items():
         ours = LENET[name].problem("forward", "cpu", dk.workspace_limit())
-        assert ours == layers[name].problem(shape)
+        assert ours == dk.tuning.problem_of(layers[name], shape)
 
 
 def test_a_setup_has_one_spelling_and_refuses_nonsense():

@@ -118,10 +118,10 @@ def test_seven_loops_are_rejected_after_tiny_problems_with_an_estimate(race, clo
         reason = dk.find(layer, shape).rejected["mine"]
     else:
         reason = dk.compile(layer, shape).choices["0"]["forward"].race.rejected["mine"]
-    assert layer.problem(shape).flops * 1e-4 == pytest.approx(8 * 60, rel=0.02)
+    assert dk.tuning.problem_of(layer, shape).flops * 1e-4 == pytest.approx(8 * 60, rel=0.02)
     assert reason.startswith("too slow: one run would take about 8 minutes, because an input of 1×")
     assert tried[0].output_shape == (1, 4, 1, 1)
-    assert sum(problem.flops for problem in tried) < layer.problem(shape).flops / 200
+    assert sum(problem.flops for problem in tried) < dk.tuning.problem_of(layer, shape).flops / 200
 
 
 def test_a_fixed_cost_or_a_slow_first_call_is_not_taken_for_slowness(clock):
@@ -134,7 +134,7 @@ def test_a_fixed_cost_or_a_slow_first_call_is_not_taken_for_slowness(clock):
 def test_a_forced_algorithm_runs_however_slow_it_is(clock):
     clock(lambda problem: problem.flops * 10.0)
     dk.algorithm("conv", "forward", name="mine")(seven_loops)
-    problem = nn.Conv2d(3, 1, 3).problem(SHAPE)
+    problem = dk.tuning.problem_of(nn.Conv2d(3, 1, 3), SHAPE)
     assert tuning.choose(problem, "mine").algorithm.name == "mine"
 
 

@@ -12,7 +12,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 import dnnkit as dk
 import dnnkit_widgets as dw
 from dnnkit import nn
-from dnnkit.optim.update import RECORD
+from dnnkit.training.history import COLUMNS
 from dnnkit_widgets.dashboard import tabs
 from dnnkit_widgets.dashboard.tabs.pad import to_image
 from dnnkit_widgets.drawing.frames import pack
@@ -255,9 +255,9 @@ def test_a_drawing_is_scaled_and_centred_like_mnist():
 
 def test_a_million_steps_make_a_small_frame(digits):
     run = dw.live(trainer_for(digits), paused=True)
-    rows = np.ones((10**6, len(RECORD)))
+    rows = np.ones((10**6, len(COLUMNS)))
     rows[765_432] = 9
-    run.trainer.history._append(rows)
+    run.trainer.history.append(rows)
     frame = tabs.TABS["Overview"].curves(run._selection, run._loop)
     assert size_of(frame) < 12_000 and frame["loss"].series[0].high.max() == 9
 

@@ -15,13 +15,13 @@ from dnnkit.backend import Array
 from dnnkit.kernels.conv.algorithm import Chunked, as_matrices, matrix_layout
 from dnnkit.kernels.conv.problem import ConvProblem
 from dnnkit.kernels.products import matmul
-from dnnkit.kernels.windows import pad_into, unpad_into
+from dnnkit.kernels.windows import pad_into, slide, unpad_into
 from dnnkit.kernels.workspace import Scratch
 
 
 def im2col(problem: ConvProblem, x: Array, padded: Array, columns: Array) -> Array:
     """Fill `columns`, of shape (N, C · taps, *output), with the windows of `x`."""
-    windows = problem.window.slide(pad_into(problem.window, x, padded), columns.shape[2:])
+    windows = slide(problem.window, pad_into(problem.window, x, padded), columns.shape[2:])
     backend.assign(columns.reshape(windows.shape), windows)  # (N, C, *kernel, *output)
     return columns
 

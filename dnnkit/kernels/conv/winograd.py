@@ -23,7 +23,7 @@ from dnnkit.backend import Array
 from dnnkit.kernels.conv.algorithm import Chunked
 from dnnkit.kernels.conv.problem import ConvProblem, flipped_weights, flipped_window
 from dnnkit.kernels.products import matmul
-from dnnkit.kernels.windows import pad_into
+from dnnkit.kernels.windows import pad_into, slide
 from dnnkit.kernels.workspace import Scratch
 from dnnkit.ops.window import Window
 
@@ -126,7 +126,7 @@ class Winograd(Chunked):
     def _tiles_of(self, images: Array, side: int) -> Array:
         """View (N, C, H, W) as tiles, one every m pixels: (side, side, C, rows, columns, N)."""
         window = Window((side, side), (self.tile, self.tile), (1, 1), ((0, 0), (0, 0)))
-        tiles = window.slide(images, window.output_size(images.shape[2:]))
+        tiles = slide(window, images, window.output_size(images.shape[2:]))
         return tiles.transpose(2, 3, 1, 4, 5, 0)
 
 

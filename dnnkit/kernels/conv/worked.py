@@ -7,7 +7,7 @@ import numpy as np
 from dnnkit import backend
 from dnnkit.kernels.conv import ConvProblem, Direct
 from dnnkit.kernels.conv.problem import flipped_weights, flipped_window
-from dnnkit.kernels.windows import pad_into
+from dnnkit.kernels.windows import pad_into, slide
 from dnnkit.ops.window import Window
 
 _WEIGHTS = (
@@ -109,7 +109,7 @@ def _pad(window: Window, x: np.ndarray) -> np.ndarray:
 
 
 def _windows(window: Window, padded: np.ndarray, outputs: int) -> np.ndarray:
-    return window.slide(padded[None, None], (outputs, outputs)).reshape(-1, outputs * outputs)
+    return slide(window, padded[None, None], (outputs, outputs)).reshape(-1, outputs * outputs)
 
 
 def _run(direction: str, window: Window, size: int, a: np.ndarray, w: np.ndarray) -> np.ndarray:

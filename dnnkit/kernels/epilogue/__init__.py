@@ -37,14 +37,14 @@ class Epilogue:
     beta: Array | None = None
     relu: bool = False
     pool: tuple[int, int] = (1, 1)
-    peaks: Array | None = None  # what forward leaves for backward
+    selected: Array | None = None  # what forward leaves for backward
 
     def measure(self, running: Sequence[Array], momentum: float, eps: float) -> None:
         """Fill `mean` and `invstd` from the batch; advance the running mean, variance and count."""
         grid, walk = self._walk((1, 1))
-        shares = self._shares(grid, 2)
-        _sum_moments(grid, self.x, shares, backwards=True, **walk)
-        channels, arrays = self.x.shape[1], (self.x, shares, self.mean, self.invstd, *running)
+        partial_sums = self._partial_sums(grid, 2)
+        _sum_moments(grid, self.x, partial_sums, backwards=True, **walk)
+        channels, arrays = self.x.shape[1], (self.x, partial_sums, self.mean, self.invstd, *running)
         _finish_statistics(channels, *arrays, threads=32, momentum=float(momentum), eps=float(eps))
 
     def forward(self, training: bool) -> Array:
@@ -53,8 +53,8 @@ class Epilogue:
         y = backend.empty(shape, self.x.dtype, "cuda", self.layout)
         grid, walk = self._walk(self.pool)
         if training and self.mean is not None and self.residual is None and self.pool != (1, 1):
-            self.peaks = backend.empty(shape, self.x.dtype, "cuda", self.layout)
-        _forward(grid, *self._operands(), y, self.peaks, relu=self.relu, backwards=False, **walk)
+            self.selected = backend.empty(shape, self.x.dtype, "cuda", self.layout)
+        _forward(grid, *self._operands(), y, self.selected, relu=self.relu, backwards=False, **walk)
         return y
 
     def backward(
@@ -63,20 +63,22 @@ class Epilogue:
         """Fill dγ and dβ, and return the gradients of x and of the residual."""
         dx = backend.empty(self.x.shape, self.x.dtype, "cuda", self.layout)
         if self.mean is None:  # one pass is enough
-            shares = (
-                None if dbeta is None else self._shares(self._walk(self.pool, backward=True)[0], 1)
+            partial_sums = (
+                None
+                if dbeta is None
+                else self._partial_sums(self._walk(self.pool, backward=True)[0], 1)
             )
-            self._pass_back(dy, shares, None, dx, None, None, None)
-            if shares is not None:
-                add_up(shares[:, 0], dbeta)
+            self._pass_back(dy, partial_sums, None, dx, None, None, None)
+            if partial_sums is not None:
+                add_up(partial_sums[:, 0], dbeta)
             return dx, dx
 
         # Batch norm's dx needs two sums over the whole batch, so they take a pass of their own.
-        summed = self if self.peaks is None else replace(self, x=self.peaks, pool=(1, 1))
-        shares = self._shares(summed._walk(summed.pool, backward=True)[0], 2)
-        summed._pass_back(dy, shares, None, None, None, None, None, backwards=True)
-        sums = backend.empty(shares.shape[1:], shares.dtype, "cuda")
-        add_up(shares, sums)
+        summed = self if self.selected is None else replace(self, x=self.selected, pool=(1, 1))
+        partial_sums = self._partial_sums(summed._walk(summed.pool, backward=True)[0], 2)
+        summed._pass_back(dy, partial_sums, None, None, None, None, None, backwards=True)
+        sums = backend.empty(partial_sums.shape[1:], partial_sums.dtype, "cuda")
+        add_up(partial_sums, sums)
         dresidual = None if self.residual is None else backend.namespace(dx).empty_like(dx)
         self._pass_back(dy, None, sums, dx, dresidual, dgamma, dbeta)
         return dx, dresidual
@@ -88,7 +90,7 @@ class Epilogue:
     def _operands(self) -> tuple[Array | None, ...]:
         return self.x, self.residual, self.mean, self.invstd, self.gamma, self.beta
 
-    def _shares(self, grid: tuple[int, int], sums: int) -> Array:
+    def _partial_sums(self, grid: tuple[int, int], sums: int) -> Array:
         shape = (grid[0], sums, self.x.shape[1])
         return backend.empty(shape, backend.accumulator(self.x.dtype), "cuda")
 

@@ -59,31 +59,31 @@ struct Channels {
     }
 };
 
-// `peaks` keeps the x that won each window: backward's sums need no others.
+// `selected` keeps the x that won each window: backward's sums need no others.
 template <typename P, typename X, typename Residual, typename Statistic, typename Gamma, typename Beta,
-          typename Y, typename Peaks>
+          typename Y, typename Selected>
 KERNEL forward(X x, Residual residual, Statistic mean, Statistic invstd, Gamma gamma, Beta beta, Y y,
-               Peaks peaks) {
+               Selected selected) {
     const Channels<P, X, Residual> mine(x, residual, mean, invstd, gamma, beta);
     for_each_window<P>(x, [&](int n, int p, int q) {
         const auto best = mine.best_of(n, p, q);
         store<P::lanes>(y(n, mine.c, p, q), [&](int lane) {
             return P::relu && best.value[lane] < 0 ? 0 : best.value[lane];
         });
-        if constexpr (Peaks::present) {
-            store<P::lanes>(peaks(n, mine.c, p, q), [&](int lane) { return best.x[lane]; });
+        if constexpr (Selected::present) {
+            store<P::lanes>(selected(n, mine.c, p, q), [&](int lane) { return best.x[lane]; });
         }
     });
 }
 
 // Let g be dy, sent to its window's winner and through the ReLU, and x̂ the normalised x.
-// Given `shares`, sum g and g · x̂, which are dβ and dγ. Given `dx`, write it: g alone, or with the
+// Given `partial_sums`, sum g and g · x̂, which are dβ and dγ. Given `dx`, write it: g alone, or with the
 // finished `sums`, batch norm's  scale · (g − mean(g) − x̂ · mean(g · x̂)).
 template <typename P, typename X, typename Residual, typename Statistic, typename Gamma, typename Beta,
-          typename DY, typename Shares, typename Sums, typename DX, typename DResidual,
+          typename DY, typename PartialSums, typename Sums, typename DX, typename DResidual,
           typename DGamma, typename DBeta>
 KERNEL backward(X x, Residual residual, Statistic mean, Statistic invstd, Gamma gamma, Beta beta,
-                DY dy, Shares shares, Sums sums, DX dx, DResidual dresidual, DGamma dgamma, DBeta dbeta) {
+                DY dy, PartialSums partial_sums, Sums sums, DX dx, DResidual dresidual, DGamma dgamma, DBeta dbeta) {
     using Real = typename X::Real;
     const Channels<P, X, Residual> mine(x, residual, mean, invstd, gamma, beta);
 
@@ -128,5 +128,5 @@ KERNEL backward(X x, Residual residual, Statistic mean, Statistic invstd, Gamma 
             }
         }
     });
-    if constexpr (Shares::present) write_shares<P>(totals, shares);
+    if constexpr (PartialSums::present) write_partial_sums<P>(totals, partial_sums);
 }

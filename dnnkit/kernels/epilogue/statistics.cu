@@ -10,8 +10,8 @@ DEVICE const auto& origin(X x, int c) {
     return x(0, c, X::size(2) / 2, X::size(3) / 2);
 }
 
-template <typename P, typename X, typename Shares>
-KERNEL sum_moments(X x, Shares shares) {
+template <typename P, typename X, typename PartialSums>
+KERNEL sum_moments(X x, PartialSums partial_sums) {
     const int c = first_channel<P>(threadIdx.x % P::columns);
     const auto zero = load<P::lanes>(origin(x, c % X::size(1)));
     typename X::Real sums[2 * P::lanes] = {};
@@ -24,12 +24,12 @@ KERNEL sum_moments(X x, Shares shares) {
             sums[P::lanes + lane] += distance * distance;
         }
     });
-    write_shares<P>(sums, shares);
+    write_partial_sums<P>(sums, partial_sums);
 }
 
 // A block of one warp for each channel, so that even a few channels use many multiprocessors.
-template <typename P, typename X, typename Shares, typename Vector, typename Count>
-KERNEL finish_statistics(X x, Shares shares, Vector mean, Vector invstd, Vector running_mean,
+template <typename P, typename X, typename PartialSums, typename Vector, typename Count>
+KERNEL finish_statistics(X x, PartialSums partial_sums, Vector mean, Vector invstd, Vector running_mean,
                          Vector running_var, Count batches) {
     using Real = typename X::Real;
     constexpr Real COUNT = X::count / X::size(1), MOMENTUM = P::momentum;
@@ -39,10 +39,10 @@ KERNEL finish_statistics(X x, Shares shares, Vector mean, Vector invstd, Vector 
     const Real zero = origin(x, c), old_mean = running_mean(c), old_var = running_var(c);
     Real first = 0, second = 0;
 #pragma unroll
-    for (int turn = 0; turn < ceil_div(Shares::size(0), WARP); ++turn) {
+    for (int turn = 0; turn < ceil_div(PartialSums::size(0), WARP); ++turn) {
         const int share = turn * WARP + lane;
-        first += share < Shares::size(0) ? shares(share, 0, c) : 0;
-        second += share < Shares::size(0) ? shares(share, 1, c) : 0;
+        first += share < PartialSums::size(0) ? partial_sums(share, 0, c) : 0;
+        second += share < PartialSums::size(0) ? partial_sums(share, 1, c) : 0;
     }
     first = warp_sum(first) / COUNT;
     second = warp_sum(second) / COUNT;

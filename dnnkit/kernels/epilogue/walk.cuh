@@ -25,11 +25,11 @@ DEVICE void for_each_window(X, Visit visit) {
     }
 }
 
-// Sum `sums[which * lanes + lane]` over the block, into shares (blocks, which, C).
-template <typename P, typename Real, int COUNT, typename Shares>
-DEVICE void write_shares(const Real (&sums)[COUNT], Shares shares) {
+// Sum `sums[which * lanes + lane]` over the block, into partial_sums (blocks, which, C).
+template <typename P, typename Real, int COUNT, typename PartialSums>
+DEVICE void write_partial_sums(const Real (&sums)[COUNT], PartialSums partial_sums) {
     block_sums<P::threads, P::columns>(sums, [&](int column, int i, Real sum) {
         const int c = first_channel<P>(column) + i % P::lanes;
-        if (c < Shares::size(2)) shares(int(blockIdx.x), i / P::lanes, c) = sum;
+        if (c < PartialSums::size(2)) partial_sums(int(blockIdx.x), i / P::lanes, c) = sum;
     });
 }

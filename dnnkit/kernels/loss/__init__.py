@@ -1,4 +1,4 @@
-"""Softmax, and the cross-entropy loss built on it."""
+"""The cross-entropy loss and its gradient, in one kernel."""
 
 from dnnkit import backend
 from dnnkit._util.units import ceil_div
@@ -12,9 +12,9 @@ def cross_entropy_cuda(
     logits: Array, labels: Array, scale: Array, smoothing: float, layout: str
 ) -> tuple[Array, Array, Array]:
     """Each example's loss, whether it was right, and the gradient of `scale` · the mean loss."""
-    losses, hits = backend.empty((2, len(logits)), backend.accumulator(logits.dtype), "cuda")
+    losses, correct = backend.empty((2, len(logits)), backend.accumulator(logits.dtype), "cuda")
     gradient = backend.empty(logits.shape, logits.dtype, "cuda", layout)
-    results = (losses, hits, gradient)
+    results = (losses, correct, gradient)
     _cross_entropy(
         ceil_div(len(logits) * 32, THREADS), logits, labels, scale, *results, smoothing=smoothing
     )

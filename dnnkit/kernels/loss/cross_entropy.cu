@@ -1,9 +1,9 @@
 // Softmax cross-entropy, forward and backward in one launch: a warp for each example.
 //
-//   logits, gradient: (N, classes)      labels, losses, hits: (N)      scale: (1)
+//   logits, gradient: (N, classes)      labels, losses, correct: (N)      scale: (1)
 
 template <typename P, typename Logits, typename Labels, typename Scale, typename Vector, typename Gradient>
-KERNEL cross_entropy(Logits logits, Labels labels, Scale scale, Vector losses, Vector hits, Gradient gradient) {
+KERNEL cross_entropy(Logits logits, Labels labels, Scale scale, Vector losses, Vector correct, Gradient gradient) {
     using Real = typename Logits::Real;
     constexpr int N = Logits::size(0), CLASSES = Logits::size(1);
     const int n = thread_index() / WARP, lane = threadIdx.x % WARP;
@@ -34,5 +34,5 @@ KERNEL cross_entropy(Logits logits, Labels labels, Scale scale, Vector losses, V
         gradient(n, k) = (exp(log_p) - target) * weight;
     }
     loss = warp_sum(loss);
-    if (lane == 0) losses(n) = loss, hits(n) = guess == label;
+    if (lane == 0) losses(n) = loss, correct(n) = guess == label;
 }

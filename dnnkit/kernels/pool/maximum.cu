@@ -1,8 +1,8 @@
 // Max pooling with windows that may overlap. A thread owns one pixel of the result, and with
 // channels last it takes P::lanes neighbouring channels at once.
 
-template <typename P, typename X, typename Winners, typename Y>
-KERNEL forward(X x, Winners winners, Y y) {
+template <typename P, typename X, typename Argmax, typename Y>
+KERNEL forward(X x, Argmax argmax, Y y) {
     using Real = typename X::Real;
     if (thread_index() * P::lanes >= Y::count) return;
     const auto at = Y::locate(thread_index() * P::lanes);
@@ -24,12 +24,12 @@ KERNEL forward(X x, Winners winners, Y y) {
         }
     }
     store<P::lanes>(y(n, c, p, q), [&](int lane) { return best[lane]; });
-    store<P::lanes>(winners(n, c, p, q), [&](int lane) { return winner[lane]; });
+    store<P::lanes>(argmax(n, c, p, q), [&](int lane) { return winner[lane]; });
 }
 
 // A pixel asks each window that covers it whether it won there, so no two threads write one place.
-template <typename P, typename DY, typename Winners, typename DX>
-KERNEL backward(DY dy, Winners winners, DX dx) {
+template <typename P, typename DY, typename Argmax, typename DX>
+KERNEL backward(DY dy, Argmax argmax, DX dx) {
     if (thread_index() * P::lanes >= DX::count) return;
     const auto at = DX::locate(thread_index() * P::lanes);
     const int n = at[0], c = at[1], i = at[2], j = at[3];
@@ -43,7 +43,7 @@ KERNEL backward(DY dy, Winners winners, DX dx) {
         if (top % P::stride_h || left % P::stride_w) continue;
         if (!within(p, DY::size(2)) || !within(q, DY::size(3))) continue;
         const auto gradients = load<P::lanes>(dy(n, c, p, q));
-        const auto winner = load<P::lanes>(winners(n, c, p, q));
+        const auto winner = load<P::lanes>(argmax(n, c, p, q));
 #pragma unroll
         for (int lane = 0; lane < P::lanes; ++lane) {
             if (winner.lanes[lane] == tap) sums[lane] += gradients[lane];

@@ -1,53 +1,60 @@
-"""Checkpoints that write themselves, so that a dead kernel costs little."""
+"""Which files a trainer may replace, and when it saves without being asked."""
 
-import itertools
+import math
 import time
 import warnings
+from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING
 
-from dnnkit._util.checks import checked
+import numpy as np
+
+from dnnkit._util.checks import non_negative
 from dnnkit._util.files import File, check_destination
+from dnnkit.training.state import State
 
-if TYPE_CHECKING:
-    from dnnkit.training.trainer import Trainer
+
+class OwnFiles:
+    """The checkpoints that one trainer has saved or restored, each with how good its run was."""
+
+    def __init__(self) -> None:
+        self._quality: dict[Path, tuple[float, float]] = {}
+
+    def add(self, file: File, state: State) -> None:
+        self._quality[Path(file).expanduser().resolve()] = _loss_and_size(state)
+
+    def may_replace(self, file: File, state: State) -> bool:
+        """False if the file is another run's, or if this run has become much worse since then."""
+        if (old := self._quality.get(Path(file).expanduser().resolve())) is None:
+            return False
+        loss, size = _loss_and_size(state)
+        return loss <= 2 * old[0] + 0.1 and size <= 10 * old[1]
+
+
+def _loss_and_size(state: State) -> tuple[float, float]:
+    """The recent loss, and the largest weight, which also shows what the last step did."""
+    sizes = [abs(state.weights[name]).max(initial=0) for name in state.optimizer_state]
+    return float(state.history.loss[-20:].mean()) if state.step else math.inf, np.max([1, *sizes])
 
 
 class Autosave:
-    """Where and how often a trainer saves itself. It starts switched off."""
+    """Where and how often a trainer saves itself."""
 
-    def __init__(self) -> None:
-        self.path: Path | None = None
+    def __init__(self, path: File, seconds: float) -> None:
+        self.seconds, self.last = non_negative("seconds", seconds), time.monotonic()
+        self.path = check_destination(path, "safetensors")
         self.error: Exception | None = None  # of the last save
-        self.own: set[Path] = set()  # the files that this trainer has saved or restored
 
-    def start(self, path: File | None, seconds: float) -> None:
-        self.seconds, self.last = checked("seconds", seconds), time.monotonic()
-        self.path = None if path is None else check_destination(path)
-        self.error = None
+    @property
+    def is_due(self) -> bool:
+        return time.monotonic() - self.last >= self.seconds
 
-    def claim(self, path: File) -> None:
-        self.own.add(Path(path).expanduser().resolve())
-
-    def after_steps(self, trainer: "Trainer", finished: bool = False) -> None:
-        if self.path is None or not (finished or time.monotonic() - self.last >= self.seconds):
-            return
+    def run(self, save: Callable[[Path], object]) -> None:
+        """Save. A failure is reported, and training goes on."""
         try:
-            self.save(trainer, self.path)
+            save(self.path)
             self.error = None
-        except OSError as error:  # a full disk is no reason to lose the run as well
+        except (OSError, ValueError) as error:
             self.error = error
-            warnings.warn(f"training goes on, but autosave failed: {error}", stacklevel=1)
+            # `warnings.warn` would show the same message only once.
+            warnings.warn_explicit(f"autosave failed: {error}", UserWarning, "dnnkit", 1)
         self.last = time.monotonic()
-
-    def save(self, trainer: "Trainer", file: File) -> None:
-        path = check_destination(file)
-        if path not in self.own and path.exists():
-            _set_aside(path)
-        trainer.save(path)
-
-
-def _set_aside(path: Path) -> None:
-    """Whoever runs all cells again after a crash must not lose the run they meant to restore."""
-    names = (path.with_stem(f"{path.stem}.{number}") for number in itertools.count(1))
-    path.rename(next(name for name in names if not name.exists()))

@@ -8,26 +8,27 @@ import copy
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from dnnkit import backend, nn
-from dnnkit.backend import Array, Shape
+from dnnkit._util.units import ceil_div
+from dnnkit.backend import Array, Shape, random
 from dnnkit.backend.cuda.capture import Recorder
-from dnnkit.datasets import Augment, Split
-from dnnkit.datasets.batches import Batches
+from dnnkit.datasets import Split
+from dnnkit.nn.batch_norm import BatchNorm
 from dnnkit.nn.conv import Conv
-from dnnkit.nn.graph import Node, flatten
-from dnnkit.nn.layer import is_built_in
+from dnnkit.nn.graph import flatten
+from dnnkit.nn.layer import collect, is_built_in, replica
+from dnnkit.nn.losses import BUILT_IN_LOSSES
 from dnnkit.plan import Plan
-from dnnkit.training.step import randomness
+from dnnkit.plan.graph import PlanNode
+from dnnkit.training.compiled_step import CompiledStep, fused_loss
+from dnnkit.training.step import PlainStep
 
-if TYPE_CHECKING:
-    from dnnkit.training.trainer import Trainer
-
-# On a GPU a small probe is all launches and no work, so it is captured. A large one is not, because
-# a graph would hold on to its memory.
+# On a GPU a small probe spends its time on launches, so it is captured. A large one is not, because
+# a CUDA graph would keep its memory.
 _MOST_CAPTURED = 32
 
 
@@ -43,8 +44,8 @@ class Place:
 
 def places_in(model: nn.Layer, image_shape: Shape) -> list[Place]:
     flat = flatten(model)
-    shapes, nodes = flat._shapes((2, *image_shape)), (*flat._inputs, *flat._nodes)
-    if any(node.name == "input" for node in flat._nodes):
+    shapes, nodes = flat.node_shapes((2, *image_shape)), (*flat.input_nodes, *flat.layer_nodes)
+    if any(node.name == "input" for node in flat.layer_nodes):
         nodes[0].name = "(input)"
     return [
         Place(node.name, node.layer, shapes[node][1:], tuple(s.name for s in node.inputs))
@@ -59,7 +60,7 @@ def examples_within(places: list[Place], values: int) -> int:
 
 
 @dataclass
-class Trace:
+class ProbeResult:
     """What one pass left on the device, by the name of the layer."""
 
     activations: dict[str, Array]
@@ -68,9 +69,9 @@ class Trace:
     losses: Array = None
     labels: Array = None
 
-    def copy(self) -> "Trace":
-        """A graph writes each pass over the last."""
-        return Trace(
+    def copy(self) -> "ProbeResult":
+        """A CUDA graph overwrites the arrays of its last run."""
+        return ProbeResult(
             {name: array.copy(order="K") for name, array in self.activations.items()},
             {name: array.copy(order="K") for name, array in self.gradients.items()},
             {name: (a.copy(), b.copy()) for name, (a, b) in self.batch_statistics.items()},
@@ -80,55 +81,40 @@ class Trace:
 
 
 class Probe:
-    """For `size` examples in the format `dtype`. With `own_weights`, others may be loaded."""
+    """For `size` examples in the format `dtype`. With `own_weights`, others can be loaded."""
 
-    def __init__(self, trainer: "Trainer", size: int, dtype: np.dtype, own_weights: bool) -> None:
-        image_shape = trainer.data.train.images.shape[1:]
-        self.places = places_in(trainer.model, image_shape)
-        self.model = trainer.model._replica()
-        layers = [layer for _, layer in self.model.named_layers()]
-        self.is_built_in = all(is_built_in(type(layer)) for layer in layers)
-        for layer in layers:
-            if isinstance(layer, Conv):
-                layer.algorithm = "auto"
-        if own_weights:
-            for parameter in self.model.parameters().values():
-                parameter._data = parameter.data.copy()
+    def __init__(self, step: PlainStep, size: int, dtype: np.dtype, own_weights: bool) -> None:
+        image_shape = step.batches.images.shape[1:]
+        self.step, self.places = step, places_in(step.model, image_shape)
+        self.model = replica(step.model)
+        self.is_built_in = all(is_built_in(type(layer)) for _, layer in self.model.named_layers())
+        for conv in collect(self.model, Conv).values():
+            conv.algorithm = "auto"
         self.parameters = self.model.parameters()
+        for parameter in self.parameters.values() if own_weights else ():
+            parameter.rebind(parameter.data.copy())
         self.plan = Plan(
             self.model,
             (size, *image_shape),
             training=True,
             precision=dtype,
-            layout=None if trainer.compile else trainer.model.layout,
+            layout=None if isinstance(step, CompiledStep) else step.model.layout,
             deterministic=True,
             fuse=False,
             input_layout="plan",
         ).build()
-        self._graphs: dict[bool, tuple[tuple[Array, ...], Callable[[], Trace]]] = {}
-
-    @classmethod
-    def of(
-        cls, trainer: "Trainer", size: int, dtype: np.dtype, own_weights: bool = False
-    ) -> "Probe":
-        """It is kept with the trainer's plans, unless it holds a student's ever-changing layer."""
-        with trainer._working() as stepper:
-            key = (size, dtype, own_weights)
-            probe = stepper.probes.get(key) or cls(trainer, *key)
-            if probe.is_built_in:
-                stepper.probes[key] = probe
-            return probe
+        self._graphs: dict[bool, tuple[tuple[Array, ...], Callable[[], ProbeResult]]] = {}
 
     def run(
-        self, trainer: "Trainer", step: int, guest: Split | None = None, scale: float | None = None
-    ) -> Trace:
-        """Go forward on the start of a step's batch; and given a `scale` for the loss, backward.
+        self, number: int, first: Split | None = None, scale: float | None = None
+    ) -> ProbeResult:
+        """Run forward on the start of batch `number`; and if the loss has a `scale`, backward.
 
-        `guest` is one example, which takes the place of the first.
+        `first` is one example, which replaces the batch's first.
         """
         xp = backend.namespace(self.plan.device)
-        when, factor = (None if n is None else xp.full(1, n, np.float64) for n in (step, scale))
-        inputs = (*self._batch(trainer, step, when, guest), when, factor)
+        key, factor = (None if n is None else xp.full(1, n, np.float64) for n in (number, scale))
+        inputs = (*self._batch(number, first), key, factor)
         if recorded := self._graphs.get(scale is None):
             fixed, replay = recorded
             for target, source in zip(fixed, inputs, strict=True):
@@ -136,56 +122,79 @@ class Probe:
                     backend.assign(target, source)
             return replay().copy()
 
-        trace = self._pass(trainer, *inputs)
+        result = self._pass(*inputs)
         small = self.plan.input_shapes[0][0] <= _MOST_CAPTURED
-        if small and trainer._objective.capturable and not self.plan.why_not_captured:
-            trace = trace.copy()  # its inputs now belong to the graph
-            replay = Recorder().capture(lambda: self._pass(trainer, *inputs))
-            self._graphs[scale is None] = inputs, replay
-        return trace
+        if (
+            small
+            and type(self.step.objective.loss) in BUILT_IN_LOSSES
+            and not self.plan.why_not_captured
+        ):
+            result = result.copy()  # its inputs now belong to the graph
+            self._graphs[scale is None] = inputs, Recorder().capture(lambda: self._pass(*inputs))
+        return result
 
-    def _pass(self, trainer: "Trainer", *inputs: Array) -> Trace:
-        plan, (x, labels, targets, when, factor) = self.plan, inputs
-        objective = copy.copy(trainer._objective)
+    def _pass(
+        self, x: Array, labels: Array, pixels: Array, key: Array, factor: Array
+    ) -> ProbeResult:
+        plan, objective = self.plan, copy.copy(self.step.objective)
         objective.loss = copy.copy(objective.loss)
         first = self.places[0].name
-        trace = Trace({first: self._kept(x)}, {}, {}, labels=labels)
+        result = ProbeResult({first: self._kept(x)}, {}, {}, labels=labels)
 
-        def observe(direction: str, node: Node, array: Array) -> None:
-            if node.covers:  # type: ignore[attr-defined]  # a reorder is none of the model's layers
-                arrays = trace.activations if direction == "forward" else trace.gradients
+        def observe(direction: str, node: PlanNode, array: Array) -> None:
+            if node.covers:  # a reorder is not one of the model's layers
+                arrays = result.activations if direction == "forward" else result.gradients
                 arrays[node.name] = self._kept(array)
             if direction == "forward" and hasattr(node.layer, "saved_invstd"):
-                trace.batch_statistics[node.name] = node.layer.saved_mean, node.layer.saved_invstd
+                result.batch_statistics[node.name] = node.layer.saved_mean, node.layer.saved_invstd
 
-        plan._graph._observer = observe
+        plan.graph.observer = observe
         try:
             with np.errstate(all="ignore"):
-                with randomness(trainer.seed, when):
-                    output = plan._forward(x)
+                with random.stream(self.step.seed, key, 0):
+                    output = plan.forward(x)
                 if factor is not None:
-                    trace.losses, _, dy = objective(output, labels, targets, factor, plan.layout)
-                    trace.gradients[first] = plan._backward(dy)
+                    result.losses, _, dy = fused_loss(
+                        objective, output, labels, pixels, factor, plan.layout
+                    )
+                    result.gradients[first] = plan.backward(dy)
         finally:
-            plan._graph._observer = None
-            plan._forget()
-        trace.gradients = dict(reversed(trace.gradients.items()))
-        return trace
+            plan.graph.observer = None
+            plan.free_saved()
+        result.gradients = dict(reversed(result.gradients.items()))
+        return result
 
-    def _batch(
-        self, trainer: "Trainer", step: int, when: Array, guest: Split | None
-    ) -> tuple[Array, ...]:
-        plan, objective = self.plan, trainer._objective
-        form, size = (plan.dtype, plan.layout), plan.input_shapes[0][0]
-        batches = trainer._batches(trainer.data.train)
-        batches.shuffle(trainer.seed, step // trainer.steps_per_epoch, trainer.augment or Augment())
-        batch = objective.batch(batches, when, trainer.batch_size, size, *form)
-        if guest is not None:
-            alone = objective.batch(Batches(guest, trainer.data, plan.device), when, 1, 1, *form)
-            for array, replacement in zip(batch, alone, strict=True):
-                backend.assign(array[:1], replacement)
+    def _batch(self, number: int, first: Split | None) -> tuple[Array, ...]:
+        step, batches, plan = self.step, self.step.batches, self.plan
+        batches.shuffle(step.seed, number // ceil_div(batches.count, step.batch_size), step.augment)
+        batch = step.batch(number, plan.input_shapes[0][0], plan.layout, plan.dtype)
+        if first is not None:
+            alone = copy.copy(step)
+            alone.batches = type(batches)(first, batches.data, plan.device)
+            for array, one in zip(batch, alone.batch(0, 1, plan.layout, plan.dtype), strict=True):
+                if array is not None:
+                    backend.assign(array[:1], one)
         return batch
 
     def _kept(self, array: Array) -> Array:
-        """A student's layer may write over what it is given."""
+        """Your own layer may overwrite the array that it is given, so that is copied."""
         return array if self.is_built_in else array.copy()
+
+
+class Probes:
+    """The probes for one step's settings. One with your own layer is made again each time."""
+
+    def __init__(self, step: PlainStep) -> None:
+        self.step = step
+        self._kept: dict[tuple[Any, ...], Probe] = {}
+
+    def get(self, size: int, dtype: np.dtype, own_weights: bool = False) -> Probe:
+        key = (size, dtype, own_weights)
+        if key in self._kept:
+            return self._kept[key]
+        probe = Probe(self.step, *key)
+        # A batch norm in inference mode reads its running statistics, and those can be replaced.
+        reads_statistics = any(not n.training for n in collect(probe.model, BatchNorm).values())
+        if probe.is_built_in and (own_weights or not reads_statistics):
+            self._kept[key] = probe
+        return probe

@@ -8,7 +8,7 @@ from dnnkit import nn
 from dnnkit.datasets import Split
 from dnnkit.nn.conv import Conv
 from dnnkit.training import Snapshot, Trainer
-from dnnkit.training.inspection.exam import Exam
+from dnnkit.training.inspection.incremental_evaluation import IncrementalEvaluation
 from dnnkit.training.inspection.probe import Place, examples_within, places_in
 from dnnkit.training.inspection.snapshot import example
 
@@ -53,13 +53,13 @@ class Selection:
         self.version += 1
 
     @cached_property
-    def exam(self) -> Exam:
-        return Exam(self.trainer)
+    def exam(self) -> IncrementalEvaluation:
+        return IncrementalEvaluation(self.trainer)
 
     def snapshot(self, first: Split | None = None) -> Snapshot:
         """Probe part of the next batch. The first example is `first`, or the chosen test image."""
         first = first or example(self.trainer.data.test, self.image)
-        return Snapshot(self.trainer, self.examples, first)
+        return self.trainer.lazy_probe(self.examples, first)
 
     def nearest(self, has: Any) -> Place | None:
         """The chosen layer if `has(layer)`, or else the nearest such layer before it, or after."""

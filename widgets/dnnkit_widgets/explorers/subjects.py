@@ -10,6 +10,7 @@ import numpy as np
 
 from dnnkit import Trainer, backend, datasets, nn
 from dnnkit.backend import Array, Shape
+from dnnkit.nn.layer import replica, title
 from dnnkit.nn.tracing import TRACEABLE
 
 _EXAMPLES = 4
@@ -36,22 +37,24 @@ def of_layer(layer: nn.Layer, x: Array, dy: Array | None) -> Subject:
             f"not a {type(layer).__name__}"
         )
     if not hasattr(x, "shape"):
-        raise TypeError(f"tracer needs an input array for {layer._title()}, not {x!r}")
-    if not isinstance(layer, nn.Linear) and _too_large(x.shape, layer._shape_for(x.shape)):
+        raise TypeError(f"tracer needs an input array for {title(layer)}, not {x!r}")
+    if not isinstance(layer, nn.Linear) and _too_large(
+        x.shape, layer.built_in_class.output_shape(layer, x.shape)
+    ):
         raise ValueError(f"tracer draws signals and images of up to 256×256, not shape {x.shape}")
     trace = nn.Trace(layer, x, dy)
     note = "the loss is ½ Σ y², so dy = y" if dy is None else ""
-    return Subject({"": layer._title()}, {"": lambda: trace}, note)
+    return Subject({"": title(layer)}, {"": lambda: trace}, note)
 
 
 def of_trainer(trainer: Trainer) -> Subject:
     """A few examples of the next batch, with copies of the weights as they are now."""
     with backend.lock:
         snapshot = trainer.probe(examples=_EXAMPLES)
-        shapes = {place.name: (1, *place.shape) for place in snapshot._places}
+        shapes = {place.name: (1, *place.shape) for place in snapshot.places}
         places = {
-            place.name: (copy.deepcopy(place.layer._replica()), place.inputs[0])
-            for place in snapshot._places
+            place.name: (copy.deepcopy(replica(place.layer)), place.inputs[0])
+            for place in snapshot.places
             if isinstance(place.layer, TRACEABLE)
             and not _too_large(shapes[place.name], shapes[place.inputs[0]])
         }
@@ -64,7 +67,7 @@ def of_trainer(trainer: Trainer) -> Subject:
         return nn.Trace(layer, snapshot.activations[source], dy)
 
     return Subject(
-        {name: f"{name}: {layer._title()}" for name, (layer, _) in places.items()},
+        {name: f"{name}: {title(layer)}" for name, (layer, _) in places.items()},
         {name: cache(partial(trace, name)) for name in places},
         f"after step {snapshot.step:,}, on {snapshot.examples} images of the next batch",
     )

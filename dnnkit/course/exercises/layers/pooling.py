@@ -99,7 +99,8 @@ max_pool.extend_to(nn.MaxPool3d, partial(probes, ndim=3))
 @max_pool.allow(of="dx")
 def _(layer: Pool, x: Array, dy: Array, dx: Array, yours: Array) -> Array:
     """Equal maxima may share a window's gradient in any way, so long as the shares add up to it."""
-    if layer.window.overlaps or layer.ceil_mode:  # no such probe has ties
+    overlaps = any(np.greater(layer.window.span, layer.stride))
+    if overlaps or layer.ceil_mode:  # no such probe has ties
         return dx
     windows = _windows(layer, x)
     shares = (_windows(layer, yours, 0) / dy[:, :, None]).clip(0)

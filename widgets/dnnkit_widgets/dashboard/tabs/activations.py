@@ -4,7 +4,6 @@ import numpy as np
 
 from dnnkit.nn.batch_norm import BatchNorm
 from dnnkit.training import Snapshot
-from dnnkit.training.inspection.snapshot import past_activations
 from dnnkit_widgets.dashboard.charts import Ridges
 from dnnkit_widgets.dashboard.loop import Loop
 from dnnkit_widgets.dashboard.selection import Selection
@@ -39,7 +38,7 @@ def _over_time(selection: Selection, loop: Loop, snapshot: Snapshot) -> Ridges:
     for state in states[:: len(states) // (_MAX_RIDGES + 1) + 1]:
         known = selection.cache_by_object.setdefault(state, {})
         if layer not in known and budget:
-            arrays = past_activations(selection.trainer, state, snapshot.examples)
+            arrays = selection.trainer.activations_at(state, snapshot.examples)
             known[layer], budget = arrays.histogram(layer), budget - 1
         if layer in known:
             histograms[state.step] = known[layer]

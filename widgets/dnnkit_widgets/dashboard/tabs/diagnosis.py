@@ -2,7 +2,7 @@
 
 import time
 
-from dnnkit.training import Diagnosis, Snapshot
+from dnnkit.training import Diagnosis
 from dnnkit_widgets.dashboard.loop import Loop
 from dnnkit_widgets.dashboard.selection import Selection
 from dnnkit_widgets.dashboard.tabs.gradients import flow
@@ -30,7 +30,7 @@ def panel(selection: Selection, loop: Loop) -> Frame:
     if loop.state == "training" and time.monotonic() < until:
         return {"findings": findings, "flow": flow(selection.snapshot())}
     # A step that has failed needs its whole batch: any one example may be the cause.
-    snapshot = Snapshot(selection.trainer, None if loop.error else 4 * selection.examples)
+    snapshot = selection.trainer.lazy_probe(None if loop.error else 4 * selection.examples)
     rows = [[f.title, f.evidence, f.advice[0].upper() + f.advice[1:]] for f in snapshot.diagnosis]
     findings = _table(rows or [[Diagnosis.HEALTHY, _CHECKED, ""]], f"at step {snapshot.step:,}")
     selection.cache["findings"] = time.monotonic() + _READING_TIME, findings

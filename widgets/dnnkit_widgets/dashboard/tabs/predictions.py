@@ -7,7 +7,7 @@ import numpy as np
 from dnnkit.datasets import Split
 from dnnkit.nn.activations import Activation
 from dnnkit.training import Trainer
-from dnnkit.training.inspection.exam import probabilities
+from dnnkit.training.inspection.incremental_evaluation import probabilities
 from dnnkit_widgets.dashboard.charts import Gallery, Picture
 from dnnkit_widgets.dashboard.loop import Loop
 from dnnkit_widgets.dashboard.selection import Selection
@@ -102,7 +102,7 @@ def _update_answers(selection: Selection, loop: Loop) -> None:
     left = left if version == loop.version else selection.exam.batches
     until = time.monotonic() + _IDLE_SECONDS * (loop.state != "training")
     while left:
-        selection.exam.ask()
+        selection.exam.advance()
         left -= 1
         if time.monotonic() > until:
             break

@@ -1,14 +1,14 @@
 // Gather, augment and standardise a batch in one pass: a thread for each of its numbers.
 //
-//   images: the first of all the images      table: (all, 6)      line: (2, C)      x: (N, C, H, W)
+//   images: the first of all the images      table: (all, 6)      affine: (2, C)      x: (N, C, H, W)
 
 enum Column { EXAMPLE, DOWN, RIGHT, MIRRORED, TOP, LEFT };
 
 DEVICE int reflect(int place, int size) { return size - 1 - abs(size - 1 - abs(place)); }
 
-template <typename P, typename Images, typename AllLabels, typename Table, typename Line, typename Step,
+template <typename P, typename Images, typename AllLabels, typename Table, typename Affine, typename Step,
           typename X, typename Labels>
-KERNEL gather(Images images, AllLabels all_labels, Table table, Line line, Step step, X x, Labels labels) {
+KERNEL gather(Images images, AllLabels all_labels, Table table, Affine affine, Step step, X x, Labels labels) {
     using Real = typename X::Real;
     constexpr int C = X::size(1), H = X::size(2), W = X::size(3);
     if (thread_index() >= X::count) return;
@@ -23,6 +23,6 @@ KERNEL gather(Images images, AllLabels all_labels, Table table, Line line, Step 
     const Real pixel = images.data[size_t(row[EXAMPLE]) * (C * H * W) + (c * H + from_i) * W + from_j];
 
     const bool blank = within(i - row[TOP], P::cutout) && within(j - row[LEFT], P::cutout);
-    x(n, c, i, j) = blank ? 0 : pixel * Real(line(0, c)) + Real(line(1, c));
+    x(n, c, i, j) = blank ? 0 : pixel * Real(affine(0, c)) + Real(affine(1, c));
     if (c == 0 && i == 0 && j == 0) labels(n) = all_labels(row[EXAMPLE]);
 }

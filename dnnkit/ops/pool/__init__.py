@@ -1,1 +1,0 @@
-"""Pooling: one number for each window, its largest or its mean."""

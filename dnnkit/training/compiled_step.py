@@ -1,0 +1,152 @@
+"""The fast version of step.py. It runs a plan, and on a GPU the whole step is one CUDA graph."""
+
+import contextlib
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from dnnkit import backend, nn, tuning
+from dnnkit.backend import Array, random
+from dnnkit.backend.cuda import loader
+from dnnkit.backend.cuda.capture import Recorder
+from dnnkit.backend.locking import uninterrupted
+from dnnkit.kernels import workspace
+from dnnkit.kernels.loss import cross_entropy_cuda
+from dnnkit.kernels.update import FusedUpdate
+from dnnkit.nn import arguments
+from dnnkit.nn.layer import collect, is_built_in, trainable
+from dnnkit.nn.losses import BUILT_IN_LOSSES
+from dnnkit.optim.optimizers import BUILT_IN_OPTIMIZERS
+from dnnkit.optim.scaling import LossScale
+from dnnkit.plan import Plan
+from dnnkit.training.history import History
+from dnnkit.training.objective import Objective
+from dnnkit.training.step import PlainStep
+
+
+class CompiledStep(PlainStep):
+    """All that is compiled for one set of settings. When they change, a trainer makes a new one."""
+
+    def __init__(self, plain: PlainStep) -> None:
+        super().__init__(**vars(plain))
+        self.deterministic, on_gpu = random.deterministic.get(), self.model.device == "cuda"
+        has_kernel = (
+            on_gpu and type(self.optimizer) in BUILT_IN_OPTIMIZERS and trainable(self.model)
+        )
+        self.update = FusedUpdate(self.model, self.optimizer) if has_kernel else None
+        self.recorder = Recorder() if on_gpu else None
+        self.plans: dict[tuple[int, bool], Plan] = {}
+        self.graphs: dict[int, Callable[[], None]] = {}  # by the size of the batch
+
+    def plan(self, size: int, training: bool) -> Plan:
+        """Other sizes, and inference, use the algorithms that won for a full training batch."""
+        if (size, training) not in self.plans:
+            plan = Plan(
+                self.model,
+                (size, *self.batches.images.shape[1:]),
+                training=training,
+                deterministic=self.deterministic,
+                input_layout="plan",
+                input_gradient=False,
+            )
+            self.objective.check(plan.output_shape[1:], self.batches.data)
+            if main := self.plans.get((self.batch_size, True)):
+                plan.reuse_choices(main)
+            plan.build().graph.frees_saved = self.recorder is not None
+            if training and not plan.why_not_captured:
+                if type(self.objective.loss) not in BUILT_IN_LOSSES:
+                    plan.why_not_captured = "the loss is your own code"
+                elif type(self.optimizer) not in BUILT_IN_OPTIMIZERS:
+                    plan.why_not_captured = "the optimiser is your own code"
+            self.plans[size, training] = plan
+        return self.plans[size, training]
+
+    def network(self, size: int, training: bool) -> contextlib.AbstractContextManager[Any]:
+        return contextlib.nullcontext(self.plan(size, training))
+
+    def train(
+        self, first: int, size: int, schedule: Sequence[float], scale: LossScale, history: History
+    ) -> None:
+        if self.update is None:
+            return super().train(first, size, schedule, scale, history)
+        plan, update, rows_before = self.plan(size, True), self.update, len(history)
+
+        def step() -> None:
+            x, labels, pixels = self.batch(update.step, size, plan.layout)
+            with random.stream(self.seed, update.step, 0):
+                output = plan.forward(x)
+            losses, correct, dy = fused_loss(
+                self.objective, output, labels, pixels, update.scale, plan.layout
+            )
+            plan.backward(dy)
+            with uninterrupted():
+                update(losses, correct)
+            plan.free_saved()
+
+        def record() -> None:
+            history.append(update.end()[len(history) - rows_before :])
+
+        update.begin(first, [self.optimizer.lr * factor for factor in schedule], scale)
+        try:
+            if not plan.why_not_captured and size not in self.graphs:
+                loader.precompile(step)
+                update.restore_statistics()  # array code has written meaningless values there
+            for _ in schedule:
+                if replay := self.graphs.get(size):
+                    replay()
+                    continue
+                with np.errstate(all="ignore"):
+                    step()
+                if self.recorder and not plan.why_not_captured:  # now its kernels are compiled
+                    self.graphs[size] = self.recorder.capture(step)
+            record()
+        except BaseException:  # after an interrupt too, the history must agree with the weights
+            record()
+            raise
+        return None
+
+
+def fused_loss(
+    objective: Objective, output: Array, labels: Array, pixels: Array, scale: Array, layout: str
+) -> tuple[Array, Array | None, Array]:
+    """Like calling the objective, but `scale` is an array, and cross-entropy is one GPU kernel."""
+    loss = objective.loss
+    if backend.device_of(output) == "cuda" and type(loss) is nn.CrossEntropyLoss:
+        return cross_entropy_cuda(output, labels, scale, loss.label_smoothing, layout)
+    return objective(output, labels, pixels, scale.astype(backend.accumulator(output.dtype)))
+
+
+def signature(step: PlainStep) -> list[Any]:
+    """Everything that a compiled step depends on, except the rate and the loss scale."""
+    found: list[Any] = [*vars(step).values(), random.deterministic.get()]
+    modes, updates = [], []
+    for part in collect(step.model, object).values():
+        if isinstance(part, nn.Layer):
+            found += [part, part.dtype, part.layout]
+            found.append(arguments.settings(part) if is_built_in(type(part)) else None)
+            modes.append(part.training)
+        elif isinstance(part, nn.Buffer):
+            found += [_Identity(part.data), getattr(part, "frozen", None)]
+            if isinstance(part, nn.Parameter) and not part.frozen:
+                updates.append(step.optimizer.state_of(part).updates)
+    if type(step.optimizer) in BUILT_IN_OPTIMIZERS:
+        found.append({name: v for name, v in vars(step.optimizer).items() if name[0] != "_"})
+    return [
+        *found,
+        modes if any(modes) else [True] * len(modes),  # see `in_mode`
+        [count - updates[0] for count in updates],  # `FusedUpdate` groups parameters by these
+        getattr(step.objective.loss, "label_smoothing", None),
+        tuning.candidates(),
+        workspace.workspace_limit(),
+    ]
+
+
+class _Identity:
+    """Compares arrays by identity. It keeps its array alive, so that no other can take its `id`."""
+
+    def __init__(self, array: Array) -> None:
+        self.array = array
+
+    def __eq__(self, other: Any) -> bool:
+        return isinstance(other, _Identity) and self.array is other.array

@@ -1,0 +1,49 @@
+"""Runs a convolution layer's three passes as problems, each with the algorithm chosen for it."""
+
+from dnnkit import backend
+from dnnkit.backend import Array, Shape
+from dnnkit.kernels.channels import add_bias, sum_per_channel
+from dnnkit.kernels.conv import ConvProblem
+from dnnkit.nn.conv import Conv, ConvTranspose
+from dnnkit.tuning.choice import Choice, choose, problem_of
+
+
+class FastConv:
+    """The `fast_version` of a convolution that has an `algorithm`, or that is in a plan."""
+
+    needs_dx = True
+
+    def __init__(self) -> None:
+        self.choices: dict[ConvProblem, Choice] = {}  # a plan makes its choices in advance
+
+    def forward(self, layer: Conv, x: Array) -> Array:
+        choice = self.choice(layer, x.shape, "forward")
+        layout = choice.algorithm.weight_layout(choice.problem)
+        w = backend.convert(layer.weight.data, x.dtype, layout)
+        vars(layer).update(x=x, converted_weight=w)
+        y = choice.run(x, w)
+        return add_bias(y, layer.bias.data) if layer.bias else y
+
+    def backward(self, layer: Conv, dy: Array) -> Array:
+        if not layer.weight.frozen:
+            operands = (dy, layer.x) if isinstance(layer, ConvTranspose) else (layer.x, dy)
+            self.choice(layer, layer.x.shape, "backward_weights").run(*operands, layer.weight.grad)
+        if layer.bias and not layer.bias.frozen:
+            layer.bias.grad = sum_per_channel(layer.bias.shape, dy)
+        if not self.needs_dx:
+            return None
+        w = vars(layer).pop("converted_weight", layer.weight.data)
+        return self.choice(layer, layer.x.shape, "backward_data").run(dy, w)
+
+    def choice(self, layer: Conv, input_shape: Shape, direction: str, name: str = "") -> Choice:
+        """The algorithm for one pass: the one with this `name`, or else the layer's own."""
+        problem = problem_of(layer, input_shape, direction)
+        try:
+            return self.choices.get(problem) or choose(
+                problem, name or layer.algorithm_for(direction)
+            )
+        except ValueError as error:
+            raise ValueError(f"{layer!r}: {error}") from None
+
+
+Conv.with_algorithm = FastConv()
