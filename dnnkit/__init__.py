@@ -1,6 +1,6 @@
 """dnnkit: a deep-learning library small enough to read, and open to view while it trains."""
 
-from dnnkit import backend, course, datasets, models, nn, optim
+from dnnkit import backend, course, datasets, models, nn, ops, optim
 from dnnkit.backend.random import seed
 from dnnkit.course import check
 from dnnkit.export import export_onnx
@@ -32,6 +32,7 @@ __all__ = [
     "load_weights",
     "models",
     "nn",
+    "ops",
     "optim",
     "recipes",
     "remove_algorithm",

@@ -149,8 +149,9 @@ def train(arguments: Arguments) -> None:
 
     if arguments.resume:
         _resume(trainer, arguments.resume)
-    if arguments.save and Path(arguments.save).expanduser().exists():
-        _tell_if_kept(arguments.save, trainer.save(arguments.save))
+    if arguments.save and (path := Path(arguments.save).expanduser()).exists():
+        is_resumed = arguments.resume and path.samefile(Path(arguments.resume).expanduser())
+        _tell_if_kept(arguments.save, keep_copy(path) if is_resumed else trainer.save(path))
     trainer.autosave(arguments.save)
 
     try:

@@ -7,7 +7,7 @@ from dnnkit import backend
 from dnnkit.backend import Array
 from dnnkit.kernels.channels import sum_per_channel
 from dnnkit.nn.batch_norm import BatchNorm
-from dnnkit.ops.batch_norm import per_channel
+from dnnkit.ops.normalisation import per_channel
 
 
 class FastBatchNorm:

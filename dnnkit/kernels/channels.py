@@ -4,7 +4,7 @@ import numpy as np
 
 from dnnkit import backend
 from dnnkit.backend import Array, Shape
-from dnnkit.ops.batch_norm import per_channel
+from dnnkit.ops.normalisation import per_channel
 
 
 def add_bias(y: Array, bias: Array) -> Array:

@@ -14,8 +14,8 @@ from dnnkit.nn.layer import Layer, one_shape, wrong_shape
 class Activation(Layer, built_in=True):
     """The base class of the layers in this file."""
 
-    x: Array  # the input, which forward saves if backward needs it
-    y: Array  # the output, likewise
+    x: Array  # the last input, saved for backward
+    y: Array  # the last output
 
     def output_shape(self, *input_shapes: Shape) -> Shape:
         return one_shape(self, input_shapes)
@@ -28,8 +28,8 @@ class ReLU(Activation, built_in=True):
         pass
 
     def forward(self, x: Array) -> Array:
-        self.x = x
-        return backend.namespace(x).maximum(x, 0)
+        self.x, self.y = x, backend.namespace(x).maximum(x, 0)
+        return self.y
 
     def backward(self, dy: Array) -> Array:
         return dy * (self.x > 0)
@@ -42,8 +42,8 @@ class LeakyReLU(Activation, built_in=True):
         self.negative_slope = float(negative_slope)
 
     def forward(self, x: Array) -> Array:
-        self.x = x
-        return backend.namespace(x).where(x > 0, x, x * self.negative_slope)
+        self.x, self.y = x, backend.namespace(x).where(x > 0, x, x * self.negative_slope)
+        return self.y
 
     def backward(self, dy: Array) -> Array:
         return backend.namespace(dy).where(self.x > 0, dy, dy * self.negative_slope)
@@ -53,7 +53,7 @@ class Sigmoid(Activation, built_in=True):
     """y = 1 / (1 + e⁻ˣ). Its slope is at most 1/4, so every such layer makes gradients smaller."""
 
     def forward(self, x: Array) -> Array:
-        self.y = sigmoid(x)
+        self.x, self.y = x, sigmoid(x)
         return self.y
 
     def backward(self, dy: Array) -> Array:
@@ -64,7 +64,7 @@ class Tanh(Activation, built_in=True):
     """y = tanh(x), which has the shape of a sigmoid but goes from −1 to 1."""
 
     def forward(self, x: Array) -> Array:
-        self.y = backend.namespace(x).tanh(x)
+        self.x, self.y = x, backend.namespace(x).tanh(x)
         return self.y
 
     def backward(self, dy: Array) -> Array:
@@ -78,7 +78,7 @@ class Softmax(Activation, built_in=True):
         self.dim = dim
 
     def forward(self, x: Array) -> Array:
-        self.y = backend.namespace(x).exp(log_softmax(x, self.dim))
+        self.x, self.y = x, backend.namespace(x).exp(log_softmax(x, self.dim))
         return self.y
 
     def backward(self, dy: Array) -> Array:

@@ -1,4 +1,4 @@
-"""Batch normalisation layers. See ops/batch_norm.py."""
+"""Batch normalisation layers. See ops/normalisation.py."""
 
 import math
 from typing import ClassVar
@@ -11,7 +11,7 @@ from dnnkit.backend import Array, Shape
 from dnnkit.nn.arguments import Size, per_axis
 from dnnkit.nn.layer import Layer, one_shape, wrong_shape
 from dnnkit.nn.parameter import Buffer, Counter, Parameter
-from dnnkit.ops.batch_norm import batch_norm, batch_norm_backward, batch_statistics
+from dnnkit.ops.normalisation import batch_norm, batch_norm_backward, batch_statistics
 
 
 class BatchNorm(Layer, built_in=True):

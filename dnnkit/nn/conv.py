@@ -1,4 +1,4 @@
-"""Convolution and transposed convolution, in one, two or three dimensions. See ops/conv.py."""
+"""Convolution and its transpose, in one, two or three dimensions. See ops/convolution.py."""
 
 import math
 from collections.abc import Mapping
@@ -13,7 +13,7 @@ from dnnkit.nn import init
 from dnnkit.nn.arguments import Padding, Size, axis_names, make_window, per_axis
 from dnnkit.nn.layer import Layer, one_shape, wrong_shape
 from dnnkit.nn.parameter import Parameter
-from dnnkit.ops.conv import DIRECTIONS, conv, conv_backward_data, conv_backward_weights
+from dnnkit.ops.convolution import DIRECTIONS, conv, conv_backward_data, conv_backward_weights
 from dnnkit.ops.window import Window
 
 

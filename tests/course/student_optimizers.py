@@ -32,7 +32,6 @@ class TextbookAdamW(optim.AdamW):
 
 ANY = [
     ("along the gradient", "w -= lr", "w += lr"),
-    ("uses self.lr", "lr *", "self.lr *"),
     ("multiply by the learning rate", "lr *", "1 *"),
 ]
 CORRECTIONS = ("a**t", "(1 - a) ** t", "b**t", "(1 - b) ** t")
@@ -73,7 +72,6 @@ SLIPS = {
     TextbookAdamW: [
         *ADAM,
         ("along the gradient", "w -= lr", "w += lr", "1 - lr", "1 + lr"),
-        ("uses self.lr", "a, b =", "lr = self.lr; a, b ="),
         ("multiply by the learning rate", "a, b =", "lr = 1; a, b ="),
         ("does not change the weights", "w[...] *=", "w = w.copy(); w *="),
         ("as Adam does", DECAY, "g = g + self.weight_decay * w"),

@@ -291,7 +291,6 @@ class Adagrad(optim.Optimizer):
     [
         ("w -= ", "w = w - ", "does not change the weights"),
         ("w -= ", "w += ", "along the gradient"),
-        ("lr * g", "self.lr * g", "uses self.lr"),
         ("total += ", "total = total + ", "new array to total"),
         (" + 1e-10", "", "when the gradient is zero"),
         ("g * g", "g", "NaN or infinity"),

@@ -22,7 +22,6 @@ NOT_IN_PLACE = (
     "Your update does not change the weights. `w = w - step` makes a new array; write `w -= step`."
 )
 WRONG_SIGN = "Your update moves the weights along the gradient, so the loss rises. Subtract it."
-BASE_RATE = "Your update uses self.lr, so a schedule has no effect. Use the argument lr."
 NOT_FINITE = "Your update gives NaN or infinity {}. Look for a division by zero, or a missing eps."
 LOST_STATE = (
     "Your update assigns a new array to {0}, so the next step does not see it. "
@@ -48,13 +47,12 @@ def check_descent(optimizer: Any, rng: np.random.Generator, device: str) -> Find
 def _mistake(optimizer: Any, rng: np.random.Generator, device: str) -> str | None:
     w, g = ([numbers(rng, *shape) for shape in SHAPES] for _ in range(2))
 
-    def movement(sign: int = 1, schedule: float = 1, lr: float = 1) -> np.ndarray:
-        """Return how far each weight has moved. `lr` multiplies the optimiser's own rate."""
+    def movement(sign: int = 1) -> np.ndarray:
+        """Return how far each weight has moved."""
         trial = copy.deepcopy(optimizer)
-        trial.lr *= lr
         gradients = [[sign * gradient for gradient in g]] * STEPS
         with isolated():
-            final = take_steps(trial, w, gradients, [schedule] * STEPS, device, Outcome())[-1]
+            final = take_steps(trial, w, gradients, [1] * STEPS, device, Outcome())[-1]
         return np.concatenate(final, axis=None) - np.concatenate(w, axis=None)
 
     moved = movement()
@@ -73,10 +71,6 @@ def _mistake(optimizer: Any, rng: np.random.Generator, device: str) -> str | Non
     slope = (moved - movement(-1)) @ np.concatenate(g, axis=None)
     if slope >= 0:
         return WRONG_SIGN if slope else "Your update gives the same weights for g and for −g."
-    if np.array_equal(moved, movement(schedule=0.5)) and not np.array_equal(
-        moved, movement(lr=0.5)
-    ):
-        return BASE_RATE
     return None
 
 

@@ -5,7 +5,7 @@ reads it, nine times for a 3×3 kernel. The rest is a matrix product, which BLAS
 
     y = W · columns          d columns = Wᵀ · dy          dW = dy · columnsᵀ
 
-This is the method of ops/conv.py, with reused scratch arrays and a few images at a time.
+This is the method of ops/convolution.py, with reused scratch arrays and a few images at a time.
 """
 
 import math

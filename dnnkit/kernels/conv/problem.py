@@ -19,9 +19,8 @@ from dnnkit import backend
 from dnnkit._util.units import format_shape
 from dnnkit.backend import Array, Shape
 from dnnkit.kernels.windows import window_constants
+from dnnkit.ops.convolution import DIRECTIONS
 from dnnkit.ops.window import Window
-
-DIRECTIONS = ("forward", "backward_data", "backward_weights")
 
 
 @dataclass(frozen=True)

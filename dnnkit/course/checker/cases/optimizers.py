@@ -1,5 +1,6 @@
 """Running an optimiser on a probe: a few steps with given gradients."""
 
+import functools
 from collections.abc import Sequence
 from typing import Any
 
@@ -45,17 +46,10 @@ def take_steps(
 ) -> list[list[np.ndarray]]:
     """Step parameters that start at `w` with each set of gradients in `g`, and return all values.
 
-    As in a trainer, `update` gets `optimizer.lr` multiplied by the step's number in `schedule`,
-    and finds `optimizer.lr` itself unchanged.
+    `optimizer.lr` is multiplied by the step's number in `schedule`.
     """
-    model, lr, update = _Model(w).to(device, "float64"), optimizer.lr, optimizer.update
-
-    def update_at_base_rate(*arguments: Any, **keywords: Any) -> None:
-        scheduled, optimizer.lr = optimizer.lr, lr
-        outcome.call("update", update, *arguments, **keywords)
-        optimizer.lr = scheduled
-
-    optimizer.update = update_at_base_rate
+    model, lr = _Model(w).to(device, "float64"), optimizer.lr
+    vars(optimizer)["update"] = functools.partial(outcome.call, "update", optimizer.update)
     history = []
     for gradients, factor in zip(g, schedule, strict=True):
         for parameter, gradient in zip(model.weights, gradients, strict=True):

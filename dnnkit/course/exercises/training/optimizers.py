@@ -10,7 +10,7 @@ from dnnkit import optim
 from dnnkit.backend import Array
 from dnnkit.course.checker.catalogue import Exercise, exercise
 from dnnkit.course.checker.definition import call_by_name
-from dnnkit.course.checker.descent import BASE_RATE, NOT_IN_PLACE, WRONG_SIGN
+from dnnkit.course.checker.descent import NOT_IN_PLACE, WRONG_SIGN
 from dnnkit.course.checker.probes import Probe, numbers
 
 Rule = list[tuple[str, Callable[..., Array]]]
@@ -54,7 +54,6 @@ def add_mistakes(exercise: Exercise, rule: Rule, mistakes: dict[str, list[Any]])
     common: dict[str, list[Any]] = {
         NOT_IN_PLACE: [{"w": lambda w: w}],
         WRONG_SIGN: [{"w": lambda w, step: w + step}],
-        BASE_RATE: [{"lr": lambda o: o.lr}],
         "Your update does not multiply by the learning rate.": [{"lr": lambda: 1}],
     }
     for sentence, forms in (common | mistakes).items():
