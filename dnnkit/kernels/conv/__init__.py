@@ -1,4 +1,4 @@
-"""Fast convolution algorithms. Each gives the same result as ops/convolution.py, and Find picks one.
+"""Fast convolution algorithms. Each gives the result of ops/convolution.py, and Find picks one.
 
 Read problem.py and algorithm.py first, then direct.py and im2col.py.
 """
