@@ -20,6 +20,8 @@ LAYERS = {
     "max, dilated": (lambda: nn.MaxPool1d(2, 1, dilation=2), (1, 2, 7)),
     "mean": (lambda: nn.AvgPool2d(3, 2, 1, ceil_mode=True), (2, 2, 6, 5)),
     "mean of pixels": (lambda: nn.AvgPool2d(3, 2, 1, count_include_pad=False), (1, 2, 5, 4)),
+    "adaptive": (lambda: nn.AdaptiveAvgPool2d((3, 2)), (2, 2, 7, 5)),
+    "adaptive, enlarging": (lambda: nn.AdaptiveAvgPool1d(5), (1, 2, 3)),
     "linear": (lambda: nn.Linear(5, 3), (4, 5)),
     "linear on rows": (lambda: nn.Linear(3, 2, bias=False), (2, 2, 3)),
 }
@@ -50,7 +52,9 @@ def test_the_terms_of_every_element_sum_to_pytorchs_value(name):
             assert terms.agrees
 
 
-@pytest.mark.parametrize("name", ["conv", "strided", "transposed", "max", "mean", "linear"])
+@pytest.mark.parametrize(
+    "name", ["conv", "strided", "transposed", "max", "mean", "adaptive", "linear"]
+)
 def test_the_receptive_field_is_where_pytorch_finds_a_derivative(name):
     layer, x, dy, trace = traced(name)
     jacobian = torch.autograd.functional.jacobian(twin(layer), torch.tensor(x)).numpy()

@@ -1,4 +1,4 @@
-"""Every algorithm, direction, format and layout against PyTorch, on whatever it accepts."""
+"""Every algorithm, direction, format and layout against PyTorch and against ops/convolution.py."""
 
 import dataclasses
 import inspect
@@ -14,6 +14,7 @@ from dnnkit.backend.dtypes import FLOATS, TOLERANCE
 from dnnkit.backend.layouts import LAYOUTS
 from dnnkit.kernels import workspace
 from dnnkit.kernels.conv import BUILT_IN, DIRECTIONS, cudnn
+from dnnkit.ops.convolution import conv, conv_backward_data, conv_backward_weights
 from dnnkit.tuning import problem_of, usable_settings
 
 ALGORITHMS = {algorithm.name: algorithm for algorithm in BUILT_IN}
@@ -52,13 +53,22 @@ def random_layer(rng, wide):
     return layer, (int(rng.integers(1, 8)), layer.in_channels, *size)
 
 
-def exact_results(problem, x, w, dy):
+def pytorch_results(problem, x, w, dy):
     x, w, dy = (torch.tensor(a.astype(np.float64), requires_grad=True) for a in (x, w, dy))
     padded = torch.nn.functional.pad(x, [n for pair in reversed(problem.padding) for n in pair])
     convolve = getattr(torch.nn.functional, f"conv{x.ndim - 2}d")
     y = convolve(padded, w, None, problem.stride, 0, problem.dilation, problem.groups)
     y.backward(dy)
     return dict(zip(DIRECTIONS, (y.detach().numpy(), x.grad.numpy(), w.grad.numpy()), strict=True))
+
+
+def plain_results(problem, x, w, dy):
+    x, w, dy = (a.astype(np.float64) for a in (x, w, dy))
+    return {
+        "forward": conv(x, w, problem.window, problem.groups),
+        "backward_data": conv_backward_data(dy, w, x.shape, problem.window, problem.groups),
+        "backward_weights": conv_backward_weights(x, dy, problem.window, problem.groups),
+    }
 
 
 @pytest.mark.parametrize("name", ["im2col_rows", "im2col", "winograd4", "fft", "direct"])
@@ -83,7 +93,7 @@ def test_matches_pytorch(name, dtype, device):
         accepted += 1
         shapes = (shape, problems[0].weight_shape, problems[0].output_shape)
         x, w, dy = (rng.standard_normal(s).astype(layer.dtype) for s in shapes)
-        exact = exact_results(problems[0], x, w, dy)
+        references = [each(problems[0], x, w, dy) for each in (pytorch_results, plain_results)]
         for problem, operands in zip(problems, [(x, w), (dy, w), (x, dy)], strict=True):
             settings = algorithm.settings(problem)[:2]
             if hasattr(algorithm, "chunks"):
@@ -93,10 +103,11 @@ def test_matches_pytorch(name, dtype, device):
                 out = problem.empty_result()
                 out.fill(np.nan)
                 result = backend.to_numpy(algorithm.run(problem, setting, *on_device, out))
-                expected = exact[problem.direction]
-                error = np.linalg.norm(result.astype(np.float64) - expected)
-                limit = TOLERANCE[layer.dtype] * (np.linalg.norm(expected) or 1)
-                assert error <= limit, f"{problem}, {layer}, setting {setting}"
+                for expected in (reference[problem.direction] for reference in references):
+                    assert result.shape == expected.shape
+                    error = np.linalg.norm(result.astype(np.float64) - expected)
+                    limit = TOLERANCE[layer.dtype] * (np.linalg.norm(expected) or 1)
+                    assert error <= limit, f"{problem}, {layer}, setting {setting}"
                 for before, after in zip(operands, on_device, strict=True):
                     assert np.array_equal(before, backend.to_numpy(after))
 

@@ -1,6 +1,8 @@
 """The tracer, the arithmetic explorer and the layout explorer."""
 
+import json
 import re
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -60,6 +62,8 @@ def test_a_paused_run_can_be_traced():
         (nn.Conv2d(16, 2, 3, padding=4, dilation=2, groups=2), (7, 16, 3, 4)),
         (nn.Conv1d(2, 2, 1, stride=3), (1, 2, 7)),
         (nn.AvgPool1d(2), (1, 1, 4)),
+        (nn.AdaptiveAvgPool2d(1), (1, 2, 5, 4)),
+        (nn.AdaptiveAvgPool2d((2, 3)), (1, 1, 5, 4)),
         (nn.Linear(13, 1), (1, 13)),
     ],
     ids=str,
@@ -74,6 +78,53 @@ def test_whatever_is_picked_the_subtotals_shown_make_the_layers_value(layer, sha
             pack(frame := view.frame(), [])
             total = sum(term["value"] for term in frame["sum"]["terms"])
             assert total == pytest.approx(frame["picked"].values.flat[item], rel=1e-4, abs=1e-5)
+
+
+@pytest.mark.parametrize("lesson", ["03-convolution", "04-transposed-convolution"])
+def test_the_tracer_works_on_the_solved_convolution_of_a_lesson(lesson):
+    file = Path(__file__).parents[2] / "notebooks" / f"{lesson}.ipynb"
+    cells = ("".join(cell["source"]) for cell in json.loads(file.read_bytes())["cells"])
+    exec(next(c for c in cells if c.startswith("class MyConv(")), names := {"np": np, "nn": nn})
+    mine, built_in = names["MyConv"](2, 3, 3, 2, 1), nn.Conv2d(2, 3, 3, 2, 1)
+    built_in.load_state_dict(mine.state_dict())
+    x = np.random.default_rng(0).normal(size=(2, 2, 5, 5))
+    view, expected = dw.tracer(mine, x), nn.Trace(built_in, x).arrays
+    for result in ("y", "dx", "dw"):
+        view.on_result(result)
+        np.testing.assert_allclose(view.trace.arrays[result], expected[result], atol=1e-4)
+        assert view.frame()["sum"]["disagreement"] is None
+
+
+def test_the_tracer_shows_the_output_of_a_users_forward_and_not_the_librarys():
+    class Wrong(nn.MaxPool2d):
+        def forward(self, x):
+            return x[:, :, ::2, ::2]
+
+    frame = dw.tracer(Wrong(2), np.arange(1.0, 5).reshape(1, 1, 2, 2)).frame()
+    assert (frame["sum"]["total"]["value"], frame["sum"]["disagreement"]) == (4, 1)
+
+
+def test_each_traced_layer_shows_its_own_weights_and_other_layers_are_refused():
+    class MyLinear(nn.Linear):
+        pass
+
+    model = nn.Sequential(
+        conv=nn.Conv2d(1, 2, 3, 4),
+        norm=nn.BatchNorm2d(2),
+        pool=nn.AdaptiveAvgPool2d(2),
+        flatten=nn.Flatten(),
+        mine=MyLinear(8, 8),
+        last=nn.Linear(8, 10),
+    )
+    trainer = dk.Trainer(model, dk.datasets.mnist_sample(), batch_size=4, deterministic=True)
+    view, weights = dw.tracer(trainer), model.state_dict()
+    for layer in ("conv", "mine", "last"):
+        view.on_layer(layer)
+        np.testing.assert_array_equal(view.trace.arrays["w"], weights[f"{layer}.weight"])
+    view.on_layer("pool")
+    assert "right" not in view.frame()
+    with pytest.raises(ValueError, match="one of conv, pool, mine, last, not 'norm'"):
+        view.on_layer("norm")
 
 
 def test_the_tracer_outlines_the_receptive_field():

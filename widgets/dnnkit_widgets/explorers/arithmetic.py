@@ -6,7 +6,6 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from dnnkit.kernels.conv.worked import WorkedExample
 from dnnkit_widgets.drawing.charts import Table
 from dnnkit_widgets.drawing.frames import Frame
 from dnnkit_widgets.exhibit import Exhibit
@@ -20,6 +19,7 @@ from dnnkit_widgets.explorers.parts.matrices import (
     Steps,
     signed,
 )
+from dnnkit_widgets.explorers.worked_example import WorkedExample
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

@@ -270,7 +270,7 @@ def _product(
     terms: Terms, left: np.ndarray, right: np.ndarray, products: np.ndarray, present: np.ndarray
 ) -> list[Matrix]:
     hollow, blank = (np.where(present, SOLID, kind) for kind in (HOLLOW, BLANK))
-    second = {"won": "1 where it is the maximum", "share": "weight in the mean"}
+    second = {"won": "1 where it is the maximum", "mean": "weight in the mean"}
     return [
         Matrix(f"from {terms.left.name}", left, "signed", kinds=hollow),
         Matrix(second.get(terms.right.name, f"from {terms.right.name}"), right, "signed", sign="×"),

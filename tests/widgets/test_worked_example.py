@@ -7,7 +7,7 @@ import pytest
 import torch
 from torch.nn import functional
 
-from dnnkit.kernels.conv.worked import WorkedExample
+from dnnkit_widgets.explorers.worked_example import WorkedExample
 
 
 def batch(plane):

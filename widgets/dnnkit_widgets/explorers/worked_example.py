@@ -4,11 +4,9 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from dnnkit import backend
-from dnnkit.kernels.conv import ConvProblem, Direct
 from dnnkit.kernels.conv.problem import flipped_weights, flipped_window
-from dnnkit.kernels.windows import pad_into, slide
-from dnnkit.ops.window import Window
+from dnnkit.ops.convolution import conv, conv_backward_data
+from dnnkit.ops.window import Window, im2col
 
 _WEIGHTS = (
     1,
@@ -58,16 +56,17 @@ class WorkedExample:
     def _convolving(
         cls, window: Window, x: np.ndarray, w: np.ndarray, pixels: np.ndarray
     ) -> "WorkedExample":
-        y = _run("forward", window, len(x), x, w)
-        return cls(window, x, w, y, _windows(window, _pad(window, x), len(y)), pixels)
+        padded = _pad(window, x)
+        y = conv(padded[None, None], w[None, None], _without_padding(window))[0, 0]
+        return cls(window, x, w, y, _columns(window, padded), pixels)
 
     def transposed(self) -> "WorkedExample":
         """The transpose: `y` counts up, `columns` are scaled kernels, and `x` is their sum."""
         y = _counting(len(self.y))
-        x = _run("backward_data", self.window, len(self.x), y, self.w)
-        return replace(
-            self, x=x, y=y, columns=backend.matmul(self.w.reshape(-1, 1), y.reshape(1, -1))
+        x = conv_backward_data(
+            y[None, None], self.w[None, None], (1, 1, *self.x.shape), self.window
         )
+        return replace(self, x=x[0, 0], y=y, columns=np.outer(self.w, y))
 
     def spread(self) -> "WorkedExample":
         """The convolution at stride 1 whose `y` is the transposed convolution's `x`."""
@@ -91,13 +90,13 @@ class WorkedExample:
     @property
     def real(self) -> np.ndarray:
         """Which cells of `padded` are true pixels."""
-        return _pad(self.window, self.pixels.astype(float)) != 0
+        return _pad(self.window, self.pixels)
 
     @property
     def reads(self) -> np.ndarray:
         """For each number in `columns`, its flat position in `padded`."""
         positions = np.arange(self.padded.size).reshape(self.padded.shape)
-        return _windows(self.window, positions, len(self.y))
+        return _columns(self.window, positions)
 
 
 def _counting(size: int) -> np.ndarray:
@@ -105,13 +104,17 @@ def _counting(size: int) -> np.ndarray:
 
 
 def _pad(window: Window, x: np.ndarray) -> np.ndarray:
-    return pad_into(window, x[None, None], np.empty((1, 1, *window.padded_size(x.shape))))[0, 0]
+    """Add the window's padding. Negative padding, which `spread` can give, removes pixels."""
+    before, after = window.padding[0]
+    padded = np.pad(x, (max(before, 0), max(after, 0)))
+    kept = slice(max(-before, 0), len(padded) - max(-after, 0))
+    return padded[kept, kept]
 
 
-def _windows(window: Window, padded: np.ndarray, outputs: int) -> np.ndarray:
-    return slide(window, padded[None, None], (outputs, outputs)).reshape(-1, outputs * outputs)
+def _without_padding(window: Window) -> Window:
+    return replace(window, padding=((0, 0), (0, 0)))
 
 
-def _run(direction: str, window: Window, size: int, a: np.ndarray, w: np.ndarray) -> np.ndarray:
-    problem = ConvProblem(direction, (1, 1, size, size), 1, window, 1, w.dtype, "NCHW", "cpu", 0)
-    return Direct().run(problem, 1, a[None, None], w[None, None])[0, 0]
+def _columns(window: Window, padded: np.ndarray) -> np.ndarray:
+    columns = im2col(padded[None, None], _without_padding(window))[0, 0]  # (taps, *output)
+    return columns.reshape(len(columns), -1)
