@@ -190,7 +190,7 @@ right(
 )
 right(
     """struct Best { float value; int index; };
-    __device__ Best better(const Best& a, Best b) { return b.value > a.value ? b : a; }
+    __device__ Best better(Best a, const Best& b) { return b.value > a.value ? b : a; }
     __global__ void argmax(const float* x, int* where, int n) {
         __shared__ Best s[64];
         Best mine = {-INFINITY, -1};
@@ -383,7 +383,8 @@ right(
 )
 right(
     """constexpr int TILE = 32;
-    const int ROWS = TILE / 4;
+    __host__ __device__ constexpr int ceil_div(int a, int b) { return (a + b - 1) / b; }
+    constexpr int ROWS = ceil_div(TILE, 4);
     __global__ void __launch_bounds__(256) transpose_tiled(const float* x, float* y, int h, int w) {
         __shared__ float tile[TILE][TILE + 1];
         int c = blockIdx.x * TILE + threadIdx.x, r = blockIdx.y * TILE + threadIdx.y;

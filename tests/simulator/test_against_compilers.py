@@ -101,4 +101,6 @@ def test_mangled_source_is_refused_clearly_or_is_still_real_cuda(seeds, gpu_erro
             assert 1 <= error.line <= source.count("\n") + 1, source
             assert str(error).startswith(f"line {error.line}: ")
         except (TypeError, ValueError) as error:
-            assert re.match("the source has no|argument `|the kernel takes|.* limit", str(error))
+            assert re.match(
+                "the source has no|argument `|the kernel takes|block|a block|.* limit", str(error)
+            )

@@ -9,11 +9,10 @@ from dnnkit.simulator import datatypes as dt
 from dnnkit.simulator.faults import SourceError
 from dnnkit.simulator.language.expressions import expression, initial_value, type_of
 from dnnkit.simulator.language.parser import CONSTANT, CONSTEXPR, DEVICE, SHARED, Node
-from dnnkit.simulator.language.scope import Scope, Statement, Variable
+from dnnkit.simulator.language.scope import Scope, Statement, Variable, identifiers
 from dnnkit.simulator.language.typenames import DEDUCED
 from dnnkit.simulator.language.values import Expr, constant_integer, decayed
 from dnnkit.simulator.machine import memory
-from dnnkit.simulator.machine.arrays import Array
 from dnnkit.simulator.machine.state import NEVER_SET, Machine
 
 
@@ -40,6 +39,8 @@ def declaration(scope: Scope, node: Node, top_level: bool = False) -> Statement:
 def _space(node: Node, top_level: bool) -> str:
     """Where a variable lives: "shared", "constant", or "local" if each thread has its own."""
     keywords = {*node.storage, *node.funcspec} - {CONSTEXPR}
+    if len(set(node.storage)) < len(node.storage):
+        raise SourceError("a keyword appears twice in this declaration")
     if SHARED in keywords and keywords <= {SHARED, DEVICE, "static", "extern"}:
         return "shared"
     is_constant = "const" in node.quals or CONSTANT in keywords
@@ -55,7 +56,10 @@ def _space(node: Node, top_level: bool) -> str:
 
 
 def _variable(scope: Scope, node: Node, space: str) -> Statement:
-    type = _completed(scope, type_of(scope, node.type), node.init)
+    type = type_of(scope, node.type)
+    if type == DEDUCED and node.init and node.name in identifiers(node.init):
+        raise SourceError(f"`{node.name}` is auto, so its value cannot use it")
+    type = _completed(scope, type, node.init)
     is_dynamic = "extern" in node.storage
     if is_dynamic != (type.kind == "array" and type.length is None) or type.kind in (
         "void",
@@ -74,7 +78,7 @@ def _variable(scope: Scope, node: Node, space: str) -> Statement:
         if not all(expression(scope, leaf).constant is not None for leaf in _leaves(node.init)):
             raise SourceError(f"the value of `{node.name}` must be a constant")
         type = type.qualified(const=True)
-    variable = new_variable(scope, node.name, type, space)
+    variable = scope.new_variable(node.name, type, space)
     scope.add(node.name, variable)  # as in C, the name is already known in its own initialiser
     value = node.init and initial_value(scope, type, node.init)
     if value and type.const and type.kind == "number" and CONSTANT not in node.storage:
@@ -104,16 +108,6 @@ def _completed(scope: Scope, type: dt.Type, init: Node) -> dt.Type:
             target = (found if type.reference else found.target).qualified(type.target.const)
             return replace(dt.pointer(target), const=type.const, reference=type.reference)
     return type
-
-
-def new_variable(scope: Scope, name: str, type: dt.Type, space: str = "local") -> Variable:
-    """It gets memory if it is an array or a struct, is shared, or has its address taken."""
-    variable = Variable(name, type)
-    addressed = name in scope.addressed and not type.reference
-    if type.kind in ("array", "struct") or space == "shared" or addressed:
-        variable.array = Array(name, space, type.shape, type.element.size, type.size)
-        scope.function.variables.append(variable)
-    return variable
 
 
 def initialise(variable: Variable, value: Expr | None) -> Statement:

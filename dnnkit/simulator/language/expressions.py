@@ -1,7 +1,9 @@
 """Translates the expressions of the syntax tree."""
 
 import difflib
+from collections import ChainMap
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 from pycparser import c_ast, c_generator
@@ -10,8 +12,8 @@ from dnnkit.simulator.datatypes import BOOL, INT, LONG, UINT, ULONG, VOID, Type,
 from dnnkit.simulator.faults import SourceError
 from dnnkit.simulator.language import intrinsics, maths, operators, printf, typenames
 from dnnkit.simulator.language.literals import literal, unescape
-from dnnkit.simulator.language.parser import Node
-from dnnkit.simulator.language.scope import Function, Scope, Variable, walk
+from dnnkit.simulator.language.parser import CASTS, FUNCTION_CAST, Node
+from dnnkit.simulator.language.scope import Function, Scope, Variable, identifiers
 from dnnkit.simulator.language.values import (
     Expr,
     address_of,
@@ -23,10 +25,12 @@ from dnnkit.simulator.language.values import (
     in_memory,
     integer,
 )
+from dnnkit.simulator.machine import memory
 from dnnkit.simulator.machine.memory import Location
 from dnnkit.simulator.machine.state import NEVER_SET, Machine
 from dnnkit.simulator.machine.threads import Values
 
+MAX_OPERATIONS = 50_000
 INDICES = ("threadIdx", "blockIdx", "blockDim", "gridDim")
 CONSTANTS = {
     "true": constant(BOOL, True),
@@ -40,6 +44,8 @@ def expression(scope: Scope, node: Node) -> Expr:
     with scope.at(node):
         first = scope.operations
         scope.operations += 1
+        if first > MAX_OPERATIONS:
+            raise SourceError(f"the source has more than {MAX_OPERATIONS:,} operations")
         value = _translate(scope, node, scope.line)
         return replace(value, operations=scope.operations - first)
 
@@ -92,6 +98,12 @@ def _translate(scope: Scope, node: Node, line: int) -> Expr:
             return operators.choose(sub(node.cond), sub(node.iftrue), sub(node.iffalse))
         case c_ast.Assignment():
             return operators.assign(sub(node.lvalue), node.op[:-1], sub(node.rvalue), line)
+        case c_ast.Cast(
+            expr=c_ast.FuncCall(name=c_ast.ID(name=name), args=c_ast.ExprList(exprs=[operand]))
+        ) if name in CASTS:
+            return _cast(sub(operand), type_of(scope, node.to_type), line, name)
+        case c_ast.FuncCall(name=c_ast.ID(name=name)) if name in CASTS:
+            raise SourceError("a cast takes one value; build a vector with make_float2 or the like")
         case c_ast.Cast():
             return _cast(sub(node.expr), type_of(scope, node.to_type), line)
         case c_ast.CompoundLiteral() if (type := type_of(scope, node.type)).kind == "struct":
@@ -166,7 +178,7 @@ def _with_source(scope: Scope, node: Node, value: Expr) -> Expr:
     """Note the text of an access, by which a repeated load is recognised."""
     if not (locate := value.locate) or value.type.kind == "array":
         return value
-    names = [child.name for child in walk(node) if isinstance(child, c_ast.ID)]
+    names = identifiers(node)
     variables: list[object] = [v for v in map(scope.names.get, names) if isinstance(v, Variable)]
     source = c_generator.CGenerator().visit(node), variables
 
@@ -178,17 +190,43 @@ def _with_source(scope: Scope, node: Node, value: Expr) -> Expr:
     return in_memory(value.type, noted)
 
 
-def _cast(value: Expr, type: Type, line: int) -> Expr:
-    if type.reference:  # reinterpret_cast<float4&>(x[i])
-        return _dereference(convert(address_of(value), type, cast=True), line)
-    return operators.discard(value) if type == VOID else convert(value, type, cast=True)
+def _cast(value: Expr, type: Type, line: int, keyword: str = "") -> Expr:
+    """`keyword` names one of C++'s casts, which allow less than `(T)x` does."""
+    value = address_of(value) if type.reference else decayed(value)
+    allowed = keyword == "static_cast"
+    if value.type.kind == type.kind == "pointer":
+        old, new = value.type.target, type.target
+        keeps_const = new.const >= old.const and new.volatile >= old.volatile
+        allowed = {
+            "static_cast": keeps_const and (old == new or VOID in (old, new)),
+            "reinterpret_cast": keeps_const,
+        }.get(keyword, old == new)
+    if keyword not in ("", FUNCTION_CAST) and not allowed:
+        raise SourceError(f"{keyword} cannot convert {value.type} to {type}")
+    if type == VOID:
+        return operators.discard(value)
+    value = convert(value, type, cast=True)
+    return _dereference(value, line) if type.reference else value
 
 
-def bind(value: Expr, type: Type) -> Expr:
+def bind(scope: Scope, value: Expr, type: Type) -> Expr:
     """A value for a new variable or parameter. A reference gets the value's address."""
-    if type.reference and not (value.locate and value.type == type.target):
+    if not type.reference:
+        return convert(value, type)
+    if value.locate and value.type == type.target:
+        return convert(address_of(value), type)
+    if not type.target.const:
         raise SourceError(f"a reference to {type.target} needs a variable or element of that type")
-    return convert(address_of(value) if type.reference else value, type)
+    value, temporary = (
+        convert(value, type.target),
+        scope.new_variable("temporary", type.target, addressed=True),
+    )
+
+    def run(m: Machine) -> Values:
+        memory.reset(m, temporary, m.use(value))
+        return m.address_of(temporary)
+
+    return Expr(run, type=type)
 
 
 def initial_value(scope: Scope, type: Type, node: Node) -> Expr:
@@ -199,7 +237,7 @@ def initial_value(scope: Scope, type: Type, node: Node) -> Expr:
         if waiting:
             raise SourceError(f"there are too many values for {type}")
         return value
-    return bind(expression(scope, node), type)
+    return bind(scope, expression(scope, node), type)
 
 
 def _take_members(scope: Scope, type: Type, waiting: list[Node]) -> Expr:
@@ -244,12 +282,28 @@ def _call(scope: Scope, name: str, nodes: list[Node], line: int) -> Expr:
     raise SourceError(f"the function `{name}` is not declared above, or is not supported.{hint}")
 
 
+def _inline(scope: Scope, function: Function, arguments: list[Expr]) -> Expr:
+    """A constexpr function of constants, which can then be the size of an array."""
+    names: dict[str, Any] = {
+        each.name: Variable(each.name, each.type.qualified(const=True), None, argument.constant)
+        for each, argument in zip(function.parameters, arguments, strict=True)
+    }
+    outer, scope.names = scope.names, ChainMap(names, *scope.names.maps[-2:])  # and the top level
+    value = convert(expression(scope, function.formula), function.result)
+    scope.names = outer
+    return value
+
+
 def _call_function(scope: Scope, name: str, arguments: list[Expr], line: int) -> Expr:
     function = scope.names[name]
     if not isinstance(function, Function) or function.is_kernel:
         raise SourceError(f"`{name}` is not a __device__ function, so a kernel cannot call it")
     maths.count_arguments(name, arguments, len(function.parameters))
-    arguments = [bind(a, p.type) for a, p in zip(arguments, function.parameters, strict=True)]
+    arguments = [
+        bind(scope, a, p.type) for a, p in zip(arguments, function.parameters, strict=True)
+    ]
+    if function.formula and all(argument.constant is not None for argument in arguments):
+        return _inline(scope, function, arguments)
     scope.function.calls.setdefault(function, line)
     problem = f"uses the result of {name}, which ended without `return`. Return a value."
 

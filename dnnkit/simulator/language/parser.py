@@ -16,16 +16,18 @@ Node: TypeAlias = Any
 # CUDA's keywords are replaced by keywords of C that may stand in the same places.
 GLOBAL, DEVICE, SHARED, CONSTANT = "_Noreturn", "inline", "_Thread_local", "register"
 REFERENCE = "_Atomic"  # `float& x` becomes `float* _Atomic x`
+WRITTEN_INT = "__int"
 CONSTEXPR, AUTO = "auto", "__auto_type"
 REPLACED = {
     **{"__global__": GLOBAL, "__device__": DEVICE, "__shared__": SHARED, "__constant__": CONSTANT},
     **{"__restrict__": "restrict", "__restrict": "restrict", "auto": AUTO},
     "constexpr": f"{CONSTEXPR} const",
 }
-WITHOUT_EFFECT = {"inline", "__inline__", "__forceinline__", "__noinline__", "__host__", "register"}
+WITHOUT_EFFECT = {"inline", "__inline__", "__forceinline__", "__noinline__", "__host__"}
 TYPE_WORDS = {"void", "char", "short", "int", "long", "float", "double", "signed", "unsigned"}
 ATTRIBUTES = {"__launch_bounds__", "__align__", "alignas"}
-CASTS = {"static_cast", "reinterpret_cast", "const_cast"}
+FUNCTION_CAST = "__cast"
+CASTS = {FUNCTION_CAST, "static_cast", "reinterpret_cast", "const_cast"}
 UNSUPPORTED = {
     "template": "templates are not supported; use #define or constexpr for sizes and types",
     "::": "`::` is not supported; call functions such as expf and max by their plain names",
@@ -38,19 +40,23 @@ UNSUPPORTED = {
         *("class", "union", "namespace", "operator", "new", "delete", "this", "asm", "__asm__"),
         *("decltype", "typename", "try", "throw", "virtual", "__managed__", "__attribute__"),
         *("public", "private", "protected", "friend", "explicit", "mutable", "catch"),
-        *("__nv_bfloat16", "dim3", "#", "_Pragma", GLOBAL, SHARED, REFERENCE),
+        *("__nv_bfloat16", "dim3", "#", "_Pragma", GLOBAL, SHARED, CONSTANT, REFERENCE),
     )
 }
 
 
 class _Lexer(c_lexer.CLexer):
-    """Remembers the last token's line, which some of pycparser's errors leave out."""
+    """Remembers the last token's line, which some of pycparser's errors leave out.
+
+    It also renames `int`, to tell it from the `int` that old C assumes where a type is missing.
+    """
 
     line = 1
 
     def token(self) -> Any:
         if token := super().token():
             self.line = token.lineno
+            token.value = WRITTEN_INT if token.type == "INT" else token.value
         return token
 
 
@@ -67,7 +73,7 @@ def parse(tokens: list[Token], type_names: Iterable[str]) -> list[Node]:
         line = int(found[1]) if found else parser.clex.line
         place = ""
         if found and (before := re.match(r"before: (.+)", found[2])):
-            originals = {c: cuda for cuda, c in REPLACED.items()}
+            originals = {c: cuda for cuda, c in REPLACED.items()} | {WRITTEN_INT: "int"}
             place = f" before `{originals.get(before[1], before[1])}`"
         reason = f"syntax error{place}. Look for a missing `;` or bracket, or an unknown type."
         raise SourceError(reason, line) from None
@@ -97,12 +103,10 @@ def _as_c(tokens: list[Token], names: list[str]) -> list[Token]:
             raise SourceError(UNSUPPORTED[word], line)
         if not word.isascii() and word[0] != '"':
             raise SourceError(f"{word!r} is not ASCII, and may only be in a comment", line)
-        if (
-            word in ("__device__", "__global__")
-            and source[i + 2] == "("
-            and after not in {*ATTRIBUTES, *types}
-        ):
-            raise SourceError(f"`{after}` needs a result type, such as void", line)
+        if word == "__host__" and "__device__" not in source[max(i - 2, 0) : i + 3]:
+            raise SourceError("a __host__ function also needs __device__ here", line)
+        if word == after and word in WITHOUT_EFFECT:
+            raise SourceError(f"`{word}` appears twice", line)
         if word == "extern" and after == '"C"':
             words[i] = words[i + 1] = ""
             if source[i + 2] == "{":
@@ -119,17 +123,17 @@ def _as_c(tokens: list[Token], names: list[str]) -> list[Token]:
         elif word == "using" and source[i + 2] == "=":  # using T = int;  →  typedef int T;
             words[i : i + 3], words[find(";", i)] = ["typedef", "", ""], f"{after};"
             types.add(after)
-        elif word in CASTS and after == "<":  # static_cast<T>(x)  →  ((T)(x))
+        elif word in CASTS and after == "<":  # static_cast<T>(x)  →  ((T)static_cast(x))
             end = find(">", i + 1)
             if source[end + 1] != "(":
                 raise SourceError(f"syntax error: {word} needs a value in round brackets", line)
-            words[i], words[i + 1], words[end] = "(", "(", ")"
+            words[i], words[i + 1], words[end] = "(", "(", f"){word}"
             words[find(")", end + 1)] += ")"
         elif word == "&" and (before in types or before == "const"):
             words[i] = f"* {REFERENCE}"
-        elif word in types and before not in ("struct", "enum"):
+        elif word in types and before not in ("struct", "enum", "if", "while", "switch", "for"):
             if after == "(" and source[(end := find(")", i + 1)) + 1] != "[":  # float(x)
-                words[i], words[end] = f"(({words[i]})", words[end] + ")"
+                words[i], words[end] = f"(({words[i]}){FUNCTION_CAST}", words[end] + ")"
             elif after == "{":  # float2{1, 2}
                 words[i] = f"({words[i]})"
             elif after.isidentifier() and source[i + 2] == "{":  # float2 v{1, 2}

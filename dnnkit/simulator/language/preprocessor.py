@@ -133,7 +133,10 @@ class Preprocessed:
         except (LookupError, AttributeError, TypeError, RecursionError):  # pcpp, on bad input
             raise SourceError("this directive or macro is not valid", cpp.line) from None
         self.tokens = [Token(token.value, token.lineno) for token in found]
-        self.pragmas = cpp.pragmas
+        self.pragmas, known = cpp.pragmas, {token.text for token in self.tokens}
+        for text, line in self.pragmas:
+            if set(re.findall(r"\b[A-Za-z_]\w*", text)[2:]) - known:
+                raise SourceError("this #pragma has a name that is not declared", line)
         self.has_half = "cuda_fp16.h" in cpp.headers or any(
             re.match(r"__\w*half", token.text) for token in self.tokens
         )
@@ -144,7 +147,7 @@ class Preprocessed:
         for i, (text, line) in enumerate(self.tokens):
             neighbours = [token.text for token in self.tokens[max(i - 1, 0) : i + 2]]
             if text == "long" and neighbours.count("long") == 1:  # it has only 32 bits on Windows
-                text = "long long"
+                text = "int64_t" if neighbours[-1] == "(" else "long long"
             tokens.append(Token(re.sub(r"(?i)^(\d\w*?(?<!l))l(u?)$", r"\1ll\2", text), line))
         text = as_text(sorted(tokens + self.pragmas, key=lambda token: token.line))
         used = {token.text for token in tokens} - {"size_t", "ptrdiff_t"}  # NVRTC has these two

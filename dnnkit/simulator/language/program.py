@@ -8,9 +8,9 @@ from pycparser import c_ast
 from dnnkit.simulator import datatypes as dt
 from dnnkit.simulator.faults import SourceError
 from dnnkit.simulator.language import typenames
-from dnnkit.simulator.language.declarations import declaration, initialise, new_variable
+from dnnkit.simulator.language.declarations import declaration, initialise
 from dnnkit.simulator.language.expressions import expression, type_of, variable
-from dnnkit.simulator.language.parser import DEVICE, GLOBAL, REFERENCE, Node, parse
+from dnnkit.simulator.language.parser import CONSTEXPR, DEVICE, GLOBAL, REFERENCE, Node, parse
 from dnnkit.simulator.language.preprocessor import TYPEDEFS, Preprocessed
 from dnnkit.simulator.language.scope import Function, Scope, Statement, Variable, walk
 from dnnkit.simulator.language.statements import block, sequence
@@ -66,11 +66,17 @@ def translate(source: str, name: str) -> Program:
 def _declare(scope: Scope, node: Node) -> Function:
     """As under CuPy, a function with neither `__global__` nor `__device__` is a device function."""
     keywords = getattr(node, "funcspec", [])
-    if not isinstance(node.type, c_ast.FuncDecl) or {GLOBAL, DEVICE} <= set(keywords):
+    if (
+        not isinstance(node.type, c_ast.FuncDecl)
+        or {GLOBAL, DEVICE} <= set(keywords)
+        or set(node.storage) - {"static", "extern", CONSTEXPR}
+    ):
         raise SourceError(f"`{node.name}` must be a function with either __global__ or __device__")
     result, parameters = type_of(scope, node.type.type), []
     for each in node.type.args.params if node.type.args else []:
-        if not isinstance(each, c_ast.Decl | c_ast.Typename) or getattr(each, "storage", None):
+        if not isinstance(each, c_ast.Decl | c_ast.Typename) or any(
+            getattr(each, kind, None) for kind in ("storage", "funcspec")
+        ):
             raise SourceError("each parameter needs a type and a name, and nothing else")
         type = type_of(scope, each.type)
         parameters.append(Variable(each.name, dt.pointer(type.target) if type.shape else type))
@@ -110,11 +116,14 @@ def _define(scope: Scope, node: Node) -> None:
     with scope.nested():
         steps = []
         for parameter in function.parameters:  # an argument arrives in a register
-            own = new_variable(scope, parameter.name, parameter.type)
+            own = scope.new_variable(parameter.name, parameter.type)
             scope.add(parameter.name, own if own.array else parameter)
             if own.array:
                 steps.append(initialise(own, variable(parameter, scope.line)))
         steps.append(block(scope, node.body.block_items))
+    match node.body.block_items:
+        case [c_ast.Return(expr=formula)] if CONSTEXPR in node.decl.storage:
+            function.formula = formula
     function.body, scope.function, scope.addressed = sequence(steps), file, set()
 
 
@@ -130,7 +139,9 @@ def _addressed(scope: Scope, body: Node) -> set[str]:
             case c_ast.Cast(to_type=c_ast.Typename(type=c_ast.PtrDecl(quals=quals))) if (
                 REFERENCE in quals
             ):
-                operands.append(node.expr)
+                operands += (
+                    walk(node.expr) if isinstance(node.expr, c_ast.FuncCall) else [node.expr]
+                )
             case c_ast.FuncCall(name=c_ast.ID(name=name), args=c_ast.ExprList(exprs=arguments)):
                 parameters = getattr(scope.names.get(name), "parameters", [])
                 pairs = zip(arguments, parameters, strict=False)

@@ -6,6 +6,8 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
+from pycparser import c_ast
+
 from dnnkit.simulator.datatypes import Type
 from dnnkit.simulator.faults import SourceError
 from dnnkit.simulator.language.parser import Node
@@ -36,6 +38,7 @@ class Function:
     is_kernel: bool = False
     max_threads: int = 1024  # of a block; `__launch_bounds__` lowers it
     body: Statement | None = None  # None after a declaration without a body
+    formula: Node = None  # what a constexpr function returns, if that is all it does
     variables: list[Variable] = field(default_factory=list)  # those that are in memory
     calls: "dict[Function, int]" = field(default_factory=dict)  # and the line of each call
 
@@ -57,6 +60,17 @@ class Scope:
             raise SourceError(f"`{name}` is already declared")
         if name:
             self.names[name] = meaning
+
+    def new_variable(
+        self, name: str, type: Type, space: str = "local", addressed: bool = False
+    ) -> Variable:
+        """It gets memory if it is an array or a struct, is shared, or has its address taken."""
+        variable = Variable(name, type)
+        addressed |= name in self.addressed and not type.reference
+        if type.kind in ("array", "struct") or space == "shared" or addressed:
+            variable.array = Array(name, space, type.shape, type.element.size, type.size)
+            self.function.variables.append(variable)
+        return variable
 
     def find(self, name: str) -> Any:
         if name not in self.names:
@@ -85,3 +99,9 @@ def walk(node: Node) -> Iterator[Node]:
     while waiting:
         yield (node := waiting.pop())
         waiting.extend(node)
+
+
+def identifiers(node: Node) -> list[str]:
+    """The names of the variables and functions in an expression."""
+    fields = [each.field for each in walk(node) if isinstance(each, c_ast.StructRef)]
+    return [each.name for each in walk(node) if isinstance(each, c_ast.ID) and each not in fields]

@@ -8,7 +8,7 @@ from pycparser import c_ast
 from dnnkit.simulator import datatypes as dt
 from dnnkit.simulator.datatypes import Type
 from dnnkit.simulator.faults import SourceError
-from dnnkit.simulator.language.parser import AUTO, REFERENCE, Node
+from dnnkit.simulator.language.parser import AUTO, REFERENCE, WRITTEN_INT, Node
 from dnnkit.simulator.language.scope import Scope, Variable
 from dnnkit.simulator.language.values import Expr, constant_integer
 
@@ -47,8 +47,10 @@ def resolve(scope: Scope, node: Node, expression: Callable[[Scope, Node], Expr])
                 return qualify(type_of(node.type), node.quals)
             case c_ast.IdentifierType(names=[name]) if name in scope.names:
                 return named(name)
+            case c_ast.IdentifierType(names=["int"]):
+                raise SourceError("a type is missing here")
             case c_ast.IdentifierType():
-                return from_keywords(node.names)
+                return from_keywords([name.replace(WRITTEN_INT, "int") for name in node.names])
             case c_ast.PtrDecl():
                 if (target := type_of(node.type)).reference:
                     raise SourceError("a pointer or reference to a reference is not allowed")
@@ -56,6 +58,8 @@ def resolve(scope: Scope, node: Node, expression: Callable[[Scope, Node], Expr])
             case c_ast.ArrayDecl():
                 return array(member(node.type), node.dim)
             case c_ast.Struct(decls=None) | c_ast.Enum(values=None):
+                if (named(node.name).kind == "struct") != isinstance(node, c_ast.Struct):
+                    raise SourceError(f"`{node.name}` is another kind of type")
                 return named(node.name)
             case c_ast.Struct() | c_ast.Enum():
                 if node not in scope.definitions:  # `struct {...} a, b;` has one node for both

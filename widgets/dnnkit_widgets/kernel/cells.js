@@ -35,7 +35,8 @@ export class Cells extends Chart {
     const { codes, marks } = this.spec;
     const side = this.#side(width);
     Object.assign(this, { side, itemCount: codes.length });
-    const gap = side >= 12 ? 2 : side >= 6 ? 1 / window.devicePixelRatio : 0;
+    const pixel = 1 / window.devicePixelRatio;
+    const gap = side >= 12 ? 2 : side >= 5 * pixel ? pixel : 0;
     for (const [code, [colour, opacity]] of this.tones.entries()) {
       pen.beginPath();
       for (const [item, own] of codes.entries()) {
