@@ -99,6 +99,8 @@ def _number(what: str, type: Type, value: Any) -> Any:
     dtype = type.dtype
     if any(part.kind == "pointer" for _, part in type.scalars):
         raise TypeError(f"{what}: a struct with pointers is not supported as an argument")
+    if isinstance(value, np.integer) and dtype.kind in "iu" and value.itemsize == dtype.itemsize:
+        value = int(value)  # an np.int32 that is not negative also fits an unsigned int
     if isinstance(value, np.generic):
         if value.dtype == dtype:
             return value

@@ -571,7 +571,7 @@ planes = normal(6, 8, 10)
 pooled = planes.reshape(6, 4, 2, 5, 2).transpose(0, 1, 3, 2, 4).reshape(6, 4, 5, 4)
 right(
     """#include <cfloat>
-    __device__ void keep_larger(float v, int i, float* best, int* where) {
+    __device__ void keep_larger(const float& v, int i, float* best, int* where) {
         if (v <= *best) return;
         *best = v, *where = i;
     }
@@ -579,7 +579,7 @@ right(
         x += (blockIdx.x * blockDim.y + threadIdx.y) * 2 * w + threadIdx.x * 2;
         float best = -FLT_MAX;
         int where;
-        for (int i = 0; i < 4; i++) keep_larger(x[i / 2 * w + i % 2], i, &best, &where);
+        for (int i = 0; i < 4; i++) keep_larger(+x[i / 2 * w + i % 2], i, &best, &where);
         int o = (blockIdx.x * blockDim.y + threadIdx.y) * blockDim.x + threadIdx.x;
         y[o] = best, places[o] = where;
     }""",

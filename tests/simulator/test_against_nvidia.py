@@ -112,7 +112,7 @@ def test_every_fault_that_compute_sanitizer_reports_is_found(tmp_path):
             assert names[0] in crashing or f"finished {names[-1]}" in log
             for function, line in re.findall(r" at (\w+)\(.* in \S+:(\d+)", log):
                 reported.add((function if len(names) > 1 else names[0], kinds[tool], int(line)))
-    assert len({name for name, _, _ in reported}) >= 15
+    assert len({name for name, _, _ in reported}) >= 20
     found = {
         (name, fault.kind, access.line)
         for name in {name for name, _, _ in reported}

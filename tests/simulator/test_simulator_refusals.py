@@ -101,6 +101,7 @@ def test_functions_and_files_that_are_refused(source, cause):
         (lambda x: {"args": (x, 2.0, np.int64(4))}, "`int n` needs an np.int32"),
         (lambda x: {"args": (x, 2.0, 4.0)}, "`int n` needs an np.int32"),
         (lambda x: {"args": (x, 2.0, 2**31)}, "`int n` needs an np.int32"),
+        (lambda x: {"args": (x, 2.0, np.uint32(2**31))}, "`int n` needs an np.int32"),
         (lambda x: {"grid": (0,)}, "sizes from 1 to 2147483647 along x"),
         (lambda x: {"grid": (1, 65536)}, "sizes from 1 to 65535 along y"),
         (lambda x: {"grid": (8 / 4,)}, "one to three integers"),
@@ -114,7 +115,7 @@ def test_functions_and_files_that_are_refused(source, cause):
 )
 def test_a_launch_is_refused_on_both_devices(change, cause, device):
     x = to_device(np.ones(8, np.float32), device)
-    launch = {"grid": (1,), "block": (8,), "args": (x, 2.0, 4)}
+    launch = {"grid": (1,), "block": (8,), "args": (x, 2.0, np.uint32(4))}
     kernel = dk.Kernel(SCALE, "scale")
     with pytest.raises((TypeError, ValueError), match=cause):
         kernel(**launch | change(x))

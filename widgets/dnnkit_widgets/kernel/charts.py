@@ -15,7 +15,7 @@ from dnnkit_widgets.kernel.accesses import BITS
 UNTOUCHED, NEARBY, CHOSEN, ABSENT = 0, 8, 9, 10
 TONES: list[tuple[Colour, float]] = [
     *(("ink", 0.07), ("blue", 0.9), ("orange", 0.95), ("green", 0.9)),
-    *[("purple", 0.9)] * 4,
+    *(("purple", 0.9), ("purple", 0.9), ("purple", 0.9), ("purple", 0.9)),
     *(("ink", 0.24), ("ink", 0.8), ("ink", 0.0)),
 ]
 LEGEND = {"read": 1, "written": 2, "read and written": 3, "atomic": 4, "rest of the block": NEARBY}
@@ -99,8 +99,8 @@ def lanes(whole: Access, warp: int, name: str) -> Lanes:
     elif not whole.counted:
         note += " The value is still in a register, so this load is not in the totals."
     title = f"Line {access.line}: {name} {VERBS[access.kind]} {array.name}"
-    targets, names = (dict(zip(lane_numbers, x, strict=True)) for x in (targets, labels))
-    return Lanes(title, colour, targets, names, boxes, in_shared, note=note)
+    ends, names = (dict(zip(lane_numbers, x, strict=True)) for x in (targets, labels))
+    return Lanes(title, colour, ends, names, boxes, in_shared, note=note)
 
 
 def _sectors(access: Access, labels: list[str], colour: Colour) -> tuple[list[Box], list, str]:
