@@ -73,6 +73,18 @@ def test_find_and_layers_notice_a_changed_helper(expression, cell):
         layer.forward(x)
 
 
+@pytest.mark.parametrize("compile", [True, False])
+def test_a_trainer_checks_its_algorithm_again_after_a_helper_changes(compile):
+    variables = notebook("def helper(): return 1", MINE.format("helper()"))
+    model = nn.Sequential(nn.Conv2d(1, 1, 1, algorithm="mine"), nn.Flatten(), nn.Linear(784, 10))
+    data = dk.datasets.mnist_sample()
+    trainer = dk.Trainer(model, data, batch_size=4, device="cpu", compile=compile)
+    trainer.fit(steps=1, progress=False)
+    exec("def helper(): return 2", variables)
+    with pytest.raises(ValueError, match="mine wrong result"):
+        trainer.fit(steps=1, progress=False)
+
+
 def test_a_counter_is_not_a_change():
     counting = "calls = 0\ndef helper():\n global calls\n calls += 1\n return 1"
     variables = notebook(counting, MINE.format("helper()"))
