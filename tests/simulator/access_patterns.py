@@ -42,3 +42,15 @@ PATTERNS = {
     for type, dtype in TYPES.items()
     for name, lanes in LANES.items()
 }
+
+# A compiler loads a value again only if it could have changed.
+for name, pointer, body in [
+    ("twice", "float*", "y[t] = x[t] * x[t];"),
+    ("twice_volatile", "volatile float*", "y[t] = x[t] * x[t];"),
+    ("after_a_store", "float*", "y[t] = x[t]; y[t + 32] = x[t];"),
+    ("after_a_store_restrict", "float* __restrict__", "y[t] = x[t]; y[t + 32] = x[t];"),
+    ("after_a_barrier", "float*", "float v = x[t]; __syncthreads(); y[t] = v + x[t];"),
+    ("in_a_loop", "float*", "float v = 1; for (int k = 0; k < 9; k++) v *= x[t] + k; y[t] = v;"),
+]:
+    source = f"__global__ void {name}({pointer} x, float* y) {{ int t = threadIdx.x; {body} }}"
+    PATTERNS[name] = Case(source, (1,), (32,), (np.ones(32, "f4"), np.zeros(64, "f4")), {})

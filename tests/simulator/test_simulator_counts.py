@@ -58,22 +58,6 @@ def test_only_warps_whose_threads_disagree_are_divergent():
     assert trace.divergent_branches == 18
 
 
-@pytest.mark.parametrize(
-    ("parameters", "body", "sectors"),
-    [
-        ("float* x, float* y", "y[t] = x[t] * x[t];", 8),
-        ("volatile float* x, float* y", "y[t] = x[t] * x[t];", 12),
-        ("float* x, float* y", "y[t] = x[t]; y[t + 32] = x[t];", 16),
-        ("float* __restrict__ x, float* y", "y[t] = x[t]; y[t + 32] = x[t];", 12),
-        ("float* x, float* y", "float v = x[t]; __syncthreads(); y[t] = v + x[t];", 12),
-    ],
-)
-def test_a_load_is_counted_again_only_if_its_value_could_have_changed(parameters, body, sectors):
-    source = f"__global__ void k({parameters}) {{ int t = threadIdx.x; {body} }}"
-    args = np.zeros(64, np.float32), np.zeros(64, np.float32)
-    assert dk.Kernel(source, "k").trace((1,), (32,), args).sectors == sectors
-
-
 def test_a_slice_keeps_its_alignment():
     copy = dk.Kernel("__global__ void k(float* y) { y[threadIdx.x] = 1; }", "k")
     y = np.zeros(64, np.float32)
