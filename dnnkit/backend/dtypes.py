@@ -1,4 +1,4 @@
-"""The four number formats. The two half formats only store: arithmetic happens in float32."""
+"""The four number formats. The half formats only store values: arithmetic is done in float32."""
 
 from typing import Any
 

@@ -1,11 +1,11 @@
 """Memory layouts. A shape is always (N, C, *spatial); a layout says which axis varies fastest.
 
-    NCHW   an image at a time, a channel at a time: what NumPy does unasked
-    NHWC   channels last: a pixel's channels lie together, as tensor cores want them
-    CHWN   batch last: every slice of an image is a long run of memory, as NumPy wants it
+    NCHW   one image after another, and one channel after another: NumPy's default
+    NHWC   channels last: a pixel's channels are next to each other, which suits tensor cores
+    CHWN   batch last: each pixel of all images is contiguous, which makes NumPy's loops long
 
-The names serve any number of spatial axes, none included. Convolutions also use CNHW, a channel at
-a time, for scratch arrays of their own.
+The same names are used for any number of spatial axes, also for none. Convolution algorithms also
+use CNHW, with the channel first, for their scratch arrays.
 """
 
 import functools
@@ -28,7 +28,7 @@ def resolve(layout: str) -> str:
 
 
 def best_layout(device: str, dtype: np.dtype) -> str:
-    """NumPy wants long runs, tensor cores want channels together, and other kernels want rows."""
+    """The fastest layout: batch last for NumPy, channels last for tensor cores, or else NCHW."""
     if device == "cpu":
         return "CHWN"
     return "NHWC" if is_half(dtype) else "NCHW"
@@ -44,12 +44,12 @@ def axis_order(layout: str, ndim: int) -> Shape:
 
 
 def lay_out(memory: Array, shape: Shape, layout: str) -> Array:
-    """View a flat run of memory as an array of this shape and layout."""
+    """View a contiguous vector as an array of this shape and layout."""
     order = axis_order(layout, len(shape))
     stored = memory.reshape([shape[axis] for axis in order])
     return stored.transpose([order.index(axis) for axis in range(len(shape))])
 
 
 def has_layout(array: Array, layout: str) -> bool:
-    """Whether the array fills its memory in this order. With axes of size 1, several may hold."""
+    """Whether the array is contiguous in this layout. With axes of size 1, several can fit."""
     return array.transpose(axis_order(layout, array.ndim)).flags.c_contiguous

@@ -1,7 +1,7 @@
 """Random numbers without a generator: each is a hash of its purpose and its position.
 
-The n-th number of a step's k-th draw is hash(seed, step, k, n). That has no state to save, gives
-the same numbers on the CPU and the GPU, and can be captured, since the step is read on the device.
+The n-th number of a step's k-th draw is hash(seed, step, k, n). So there is no state to save,
+the CPU and the GPU give the same numbers, and a CUDA graph can draw new ones at every step.
 """
 
 import contextlib

@@ -1,4 +1,4 @@
-"""Honest timing. A GPU call returns before its work is done, so only the GPU can time it."""
+"""Timing. A GPU call returns before its work is done, so the GPU's own events must time it."""
 
 import functools
 import math
@@ -71,7 +71,7 @@ def median_seconds(
             run()  # the first launch also uploads the graph
             seconds = time_once(run, device)
             if seconds < _LONG_ENOUGH / 2:
-                repeats = min(int(_LONG_ENOUGH / seconds), 50)  # to outweigh the launch
+                repeats = min(int(_LONG_ENOUGH / seconds), 50)  # so that the launch is a small part
                 run = recorder.capture(repeated)
                 run()
         samples = [time_once(run, device) / repeats]

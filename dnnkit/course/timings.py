@@ -22,6 +22,7 @@ from dnnkit._util.files import File, check_destination, read_recording, write_wh
 from dnnkit.backend import Array, devices, layouts, random, timing
 from dnnkit.kernels import workspace
 from dnnkit.kernels.conv import BUILT_IN
+from dnnkit.plan.adapters import fast_version_for
 from dnnkit.training import Trainer
 from dnnkit.tuning import Setup
 from dnnkit.tuning.race import run_race
@@ -133,6 +134,7 @@ def linear_layers(
         x = _noise(device, size, size)
         for kind in (nn.Linear, nn.HalfLinear):
             layer = kind(size, size).to(device)
+            layer.fast_version = fast_version_for(layer)  # as in a plan, so that it can be captured
             seconds[kind.__name__][size] = _time(functools.partial(layer.forward, x), device)
     return dict(seconds)
 

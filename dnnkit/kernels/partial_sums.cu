@@ -1,8 +1,8 @@
 // Blocks cannot wait for each other, so a sum over many blocks takes two launches: each block
-// writes its share, and this kernel adds the partial sums up. Atomic additions would need one launch,
+// writes a partial sum, and this kernel adds those up. Atomic additions would need one launch,
 // but they arrive in a different order every time, and so round differently.
 
-// `first` is the first of P::count partial_sums, which lie P::apart elements from each other.
+// `first` is the first of P::count partial sums, which lie P::apart elements from each other.
 template <typename P, typename Share, typename Total>
 KERNEL add_up(Share first, Total total) {
     constexpr int COLUMNS = WARP / P::helpers;  // sums that a warp works on, side by side

@@ -1,4 +1,4 @@
-"""The second half of a sum that many blocks have shared."""
+"""Adds up the partial sums that many blocks have written."""
 
 from dnnkit._util.units import ceil_div
 from dnnkit.backend import Array
@@ -11,7 +11,7 @@ def add_up(partial_sums: Array, total: Array) -> None:
     """`total[...] = partial_sums.sum(axis=0)` on the GPU."""
     # Many sums get a thread each. Few sums get many threads each, or the GPU would be idle.
     helpers = 1 if total.size >= 2**16 else 32 if len(partial_sums) > 32 else 8
-    threads = 256 if total.size * helpers >= 2**15 else 32  # small blocks spread a small job out
+    threads = 256 if total.size * helpers >= 2**15 else 32  # a small job needs small blocks
     _add_up(
         ceil_div(total.size * helpers, threads),
         partial_sums[0],

@@ -22,9 +22,9 @@ def matmul(a: Array, b: Array, out: Array | None = None) -> Array:
     with np.errstate(all="ignore"):
         if stack and stack[0] >= _TALL_STACK:
             a, b = (np.broadcast_to(x, (*stack, *x.shape[-2:])) for x in (a, b))
-            threads.share_out(lambda i: np.matmul(a[i], b[i], out=c[i]), stack[0], flops)
+            threads.parallel_for(lambda i: np.matmul(a[i], b[i], out=c[i]), stack[0], flops)
         elif m > n:
-            threads.share_out(lambda i: np.matmul(a[..., i, :], b, out=c[..., i, :]), m, flops)
+            threads.parallel_for(lambda i: np.matmul(a[..., i, :], b, out=c[..., i, :]), m, flops)
         else:
-            threads.share_out(lambda j: np.matmul(a, b[..., j], out=c[..., j]), n, flops)
+            threads.parallel_for(lambda j: np.matmul(a, b[..., j], out=c[..., j]), n, flops)
     return c

@@ -1,4 +1,4 @@
-"""The workspace: one run of scratch memory a device, borrowed by each algorithm in turn."""
+"""The workspace: one block of scratch memory on each device, which all algorithms use in turn."""
 
 import math
 from collections.abc import Sequence
@@ -32,7 +32,7 @@ def workspace_limit(nbytes: int | None = None) -> int:
     """The most scratch memory, in bytes, that an algorithm may use. With an argument, set it."""
     global _limit
     if nbytes is not None:
-        with lock:  # a step that is under way has chosen its algorithms for the old limit
+        with lock:  # a running step has chosen its algorithms for the old limit
             _limit = checked_limit(nbytes)
             release()
     return _limit
@@ -45,7 +45,7 @@ def checked_limit(nbytes: int) -> int:
 
 
 def borrow(device: str, wanted: Sequence[Scratch]) -> list[Array]:
-    """Arrays side by side in the workspace, holding rubbish, and valid until the next call."""
+    """Uninitialised arrays in the workspace. They are valid until the next call."""
     total = sum(scratch.nbytes for scratch in wanted)
     if device not in _memory or _memory[device].size < total:
         _memory.pop(device, None)  # free the old before taking the new

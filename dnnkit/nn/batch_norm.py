@@ -128,18 +128,12 @@ class BatchNorm(Layer, built_in=True):
 
 
 class BatchNorm1d(BatchNorm, built_in=True):
-    """Batch normalisation over (N, C) or (N, C, L). See `BatchNorm`."""
-
     ranks = (2, 3)
 
 
 class BatchNorm2d(BatchNorm, built_in=True):
-    """Batch normalisation over (N, C, H, W). See `BatchNorm`."""
-
     ranks = (4,)
 
 
 class BatchNorm3d(BatchNorm, built_in=True):
-    """Batch normalisation over (N, C, D, H, W). See `BatchNorm`."""
-
     ranks = (5,)

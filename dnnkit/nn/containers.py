@@ -35,7 +35,7 @@ class Sequential(Graph, built_in=True):
 
 
 class Residual(Graph, built_in=True):
-    """body(x) + x, so that gradients have a path that skips the body.
+    """body(x) + x, so that gradients have a path that goes around the body.
 
     If the body changes the shape, `projection(x)` takes the place of x.
     """

@@ -170,36 +170,24 @@ class ConvTranspose(Conv, built_in=True):
 
 
 class Conv1d(Conv, built_in=True):
-    """Convolution over (N, C, L). See `Conv`."""
-
     ndim = 1
 
 
 class Conv2d(Conv, built_in=True):
-    """Convolution over (N, C, H, W). See `Conv`."""
-
     ndim = 2
 
 
 class Conv3d(Conv, built_in=True):
-    """Convolution over (N, C, D, H, W). See `Conv`."""
-
     ndim = 3
 
 
 class ConvTranspose1d(ConvTranspose, built_in=True):
-    """Transposed convolution over (N, C, L). See `ConvTranspose`."""
-
     ndim = 1
 
 
 class ConvTranspose2d(ConvTranspose, built_in=True):
-    """Transposed convolution over (N, C, H, W). See `ConvTranspose`."""
-
     ndim = 2
 
 
 class ConvTranspose3d(ConvTranspose, built_in=True):
-    """Transposed convolution over (N, C, D, H, W). See `ConvTranspose`."""
-
     ndim = 3

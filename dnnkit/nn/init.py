@@ -1,7 +1,7 @@
-"""Initial weights. Each function refills a parameter in place, and returns it.
+"""Initial weights. Each function fills a parameter in place, and returns it.
 
-A unit sums `fan_in` inputs, so unless weights shrink as 1 / √fan_in, activations grow or fade by
-a constant factor in every layer.
+A unit sums `fan_in` inputs, so weights must be about 1 / √fan_in in size. Otherwise activations
+grow or shrink by a constant factor in every layer.
 """
 
 import math
@@ -47,7 +47,7 @@ def xavier_uniform_(parameter: Parameter, gain: float = 1.0) -> Parameter:
 def kaiming_normal_(
     parameter: Parameter, a: float = 0.0, mode: str = "fan_in", nonlinearity: str = "leaky_relu"
 ) -> Parameter:
-    """Variance 2 / fan, making up for the half that ReLU removes (He et al.). `a` is its leak."""
+    """Variance 2 / fan, because a ReLU removes half (He et al.). `a` is its negative slope."""
     return normal_(parameter, std=_kaiming_std(parameter, a, mode, nonlinearity))
 
 

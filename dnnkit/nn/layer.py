@@ -240,6 +240,9 @@ def _check_backward(backward: Callable[..., Any], name: str) -> Callable[..., An
 
     @functools.wraps(backward)
     def checked_backward(self: Layer, dy: Array) -> Any:
+        if "_needs_numpy" in vars(self) and backend.device_of(dy) == "cuda":
+            # A subclass's own forward ran on the CPU, so what it saved is there.
+            return user_code.call_on_any_device(self, lambda dy: checked_backward(self, dy), (dy,))
         if (calls := user_code.calls.get()) is not None:
             calls.append((self, name))
         expected, given = self._output, ArraySpec.of(dy)

@@ -126,36 +126,24 @@ class AvgPool(Pool, built_in=True):
 
 
 class MaxPool1d(MaxPool, built_in=True):
-    """Max pooling over (N, C, L). See `MaxPool`."""
-
     ndim = 1
 
 
 class MaxPool2d(MaxPool, built_in=True):
-    """Max pooling over (N, C, H, W). See `MaxPool`."""
-
     ndim = 2
 
 
 class MaxPool3d(MaxPool, built_in=True):
-    """Max pooling over (N, C, D, H, W). See `MaxPool`."""
-
     ndim = 3
 
 
 class AvgPool1d(AvgPool, built_in=True):
-    """Average pooling over (N, C, L). See `AvgPool`."""
-
     ndim = 1
 
 
 class AvgPool2d(AvgPool, built_in=True):
-    """Average pooling over (N, C, H, W). See `AvgPool`."""
-
     ndim = 2
 
 
 class AvgPool3d(AvgPool, built_in=True):
-    """Average pooling over (N, C, D, H, W). See `AvgPool`."""
-
     ndim = 3

@@ -114,18 +114,12 @@ class AdaptiveAvgPool(Resize, built_in=True):
 
 
 class AdaptiveAvgPool1d(AdaptiveAvgPool, built_in=True):
-    """Adaptive average pooling over (N, C, L). See `AdaptiveAvgPool`."""
-
     ndim = 1
 
 
 class AdaptiveAvgPool2d(AdaptiveAvgPool, built_in=True):
-    """Adaptive average pooling over (N, C, H, W). See `AdaptiveAvgPool`."""
-
     ndim = 2
 
 
 class AdaptiveAvgPool3d(AdaptiveAvgPool, built_in=True):
-    """Adaptive average pooling over (N, C, D, H, W). See `AdaptiveAvgPool`."""
-
     ndim = 3

@@ -11,11 +11,11 @@ class Variable:
 
 @dataclass(eq=False)
 class Unknown:
-    """The size n + `offset`. Shape rules run on it unchanged, and find just the certain mistakes.
+    """The size n + `offset`. A layer's `output_shape` runs on it, and finds only certain mistakes.
 
-    A rule complains when a comparison holds, so none does unless it must. A rule that lets
-    `size != 3` pass has demanded that the size is 3, and from then on it is. Arithmetic that is not
-    a mere shift gives a new unknown.
+    `output_shape` raises an error when a comparison is true, so a comparison is true only if it
+    must be. After `size != 3` has been false, the size is known to be 3. Adding or subtracting a
+    number changes the offset, and any other arithmetic gives a new unknown.
     """
 
     n: Variable = field(default_factory=Variable)

@@ -29,7 +29,7 @@ def wrap(method: Callable[..., Any], name: str) -> Callable[..., Any]:
         outer, inner = calls.get(), list[tuple[Any, str]]()
         token = calls.set(inner)
         try:
-            return _call_on_any_device(self, functools.partial(method, self, **kwargs), args)
+            return call_on_any_device(self, functools.partial(method, self, **kwargs), args)
         finally:
             calls.reset(token)
             inner = [call for call in inner if call[0] is not self]  # `super()` is no second use
@@ -62,7 +62,8 @@ def _check_reuse(owner: Any, name: str, inner: list[tuple[Any, str]]) -> None:
             )
 
 
-def _call_on_any_device(owner: Any, method: Callable[..., Any], args: tuple[Any, ...]) -> Any:
+def call_on_any_device(owner: Any, method: Callable[..., Any], args: tuple[Any, ...]) -> Any:
+    """Call a method of a layer or a loss. If it fails on a GPU, it runs on the CPU from then on."""
     specs = map(ArraySpec.of, args or vars(owner).values())  # a loss's backward has no arguments
     if not any(spec and spec.device == "cuda" for spec in specs):
         return method(*args)

@@ -21,7 +21,7 @@ def _average(old: int, new: int, _: float) -> np.ndarray:
 
 
 def _nearest(old: int, new: int, step: float) -> np.ndarray:
-    """Output i copies input ⌊i · step⌋, worked out in float32 as PyTorch does."""
+    """Output i copies input ⌊i · step⌋, computed in float32 as PyTorch does."""
     source = (np.arange(new, dtype=np.float32) * np.float32(step)).astype(int)
     return np.eye(old)[np.minimum(source, old - 1)]
 

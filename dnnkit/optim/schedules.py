@@ -34,7 +34,7 @@ class StepDecay:
 
 @dataclass(frozen=True)
 class CosineDecay:
-    """Fall from 1 to `final` along half a cosine wave, over `epochs` epochs, and stay there."""
+    """Fall from 1 to `final` along half a cosine wave in `epochs` epochs, and stay there."""
 
     epochs: float
     final: float = 0.0

@@ -27,7 +27,7 @@ class ByChannel(Fused):
     def forward(self, x: Array) -> Array:
         scattered = self.layout == "NHWC" or x.ndim == 2  # a block of channels is not contiguous
         self.input_shape, self.size = x.shape, 0 if scattered else _FLOPS_A_BYTE * x.nbytes
-        self.saved = [(b, self._parts_for(b)) for b in threads.shares(x.shape[1], self.size)]
+        self.saved = [(b, self._parts_for(b)) for b in threads.split_range(x.shape[1], self.size)]
         return self._each_block(_forward, x, self.parts[-1].output_shape(x.shape))
 
     def backward(self, dy: Array) -> Array:
@@ -38,11 +38,11 @@ class ByChannel(Fused):
             return run(self.saved[0][1], source)
         result = backend.empty(shape, source.dtype, "cpu", self.layout)
 
-        def work(share: slice) -> None:
-            for block, parts in self.saved[share]:
+        def work(part: slice) -> None:
+            for block, parts in self.saved[part]:
                 result[:, block] = run(parts, source[:, block])
 
-        threads.share_out(work, len(self.saved), self.size)
+        threads.parallel_for(work, len(self.saved), self.size)
         return result
 
     def _parts_for(self, block: slice) -> list[Any]:

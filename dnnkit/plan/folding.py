@@ -1,4 +1,4 @@
-"""Folding: in inference, batch norm is a fixed scale and shift, which the weights can absorb.
+"""Folding: in inference, batch norm is a fixed scale and shift, so it can move into the weights.
 
 γ · (w ∗ x + b − mean) / σ + β  =  (w · γ/σ) ∗ x  +  (b − mean) · γ/σ + β
 """
@@ -10,7 +10,7 @@ from dnnkit.plan.graph import PlanGraph
 
 
 class Folding:
-    """Gives a plan's convolution weights of its own, worked out from the model's."""
+    """Gives a plan's convolution weights of its own, computed from the model's."""
 
     def __init__(self, conv: Conv, norm: BatchNorm) -> None:
         self.weight, self.bias, self.norm = conv.weight, conv.bias, norm

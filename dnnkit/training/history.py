@@ -48,9 +48,7 @@ class History:
     )
     gradient_norm = _column("gradient_norm", "The norm of all gradients, before any clipping.")
     loss_scale = _column("loss_scale", "What the loss was multiplied by.")
-    skipped = _column(
-        "skipped", "1 where float16 gradients overflowed, so that nothing was learnt."
-    )
+    skipped = _column("skipped", "1 where float16 gradients overflowed, so the step was skipped.")
 
     def __init__(self) -> None:
         self._rows, self._count = np.empty((0, len(COLUMNS))), 0

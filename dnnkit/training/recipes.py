@@ -41,7 +41,7 @@ class Recipe:
         device: str = "auto",
         **settings: Any,
     ) -> Trainer:
-        """A trainer for a new model, with its schedule laid over `epochs`.
+        """A trainer for a new model, with a schedule that lasts `epochs` epochs.
 
         `seed` fixes the initial weights too. Any argument of `Trainer` overrides the recipe's.
         """
@@ -68,7 +68,7 @@ def _half() -> str:
 
 
 def _triangle(epochs: float) -> Schedule:
-    """Up for 5 epochs in 24, and then down to nothing."""
+    """Up for 5 epochs in 24, and then down to 0."""
     return optim.PiecewiseLinear([0, epochs * 5 / 24, epochs], [0, 1, 0])
 
 
@@ -81,7 +81,7 @@ RECIPES = {
         model=lambda data: models.lenet(len(data.classes)),
         optimizer=optim.SGD(lr=0.05, momentum=0.9, weight_decay=5e-4),
         epochs=10,
-        schedule=_triangle,  # without a warm-up, some seeds start badly and never catch up
+        schedule=_triangle,  # without a warm-up, some seeds start badly and never recover
     ),
     "mlp": Recipe(
         model=_mlp,

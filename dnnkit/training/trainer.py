@@ -1,29 +1,24 @@
-"""The trainer: a model, its data and its settings, and the loop that joins them."""
+"""The trainer: the loop of loop.py, with its settings, probes and checkpoints."""
 
-import contextlib
 import copy
 import inspect
 import math
 import sys
-import time
 import traceback
-from collections.abc import Iterator
 from pathlib import Path
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
-from tqdm import tqdm
 
 from dnnkit import backend, nn, optim
-from dnnkit._util.checks import non_negative, unknown_attribute, whole
+from dnnkit._util.checks import unknown_attribute, whole
 from dnnkit._util.files import File
-from dnnkit.backend import Array, devices, dtypes, random
+from dnnkit.backend import Array, devices, dtypes
 from dnnkit.backend.locking import uninterrupted
 from dnnkit.datasets import Augment, Dataset, Split
 from dnnkit.datasets.batches import Batches
 from dnnkit.kernels import workspace
 from dnnkit.kernels.batches import GpuBatches
-from dnnkit.kernels.update import MOST_STEPS
 from dnnkit.nn.layer import trainable
 from dnnkit.optim.scaling import LossScale
 from dnnkit.optim.schedules import Schedule
@@ -34,14 +29,15 @@ from dnnkit.training.checkpoints import checkpoint
 from dnnkit.training.checkpoints import task as tasks
 from dnnkit.training.checkpoints.autosave import Autosave, OwnFiles
 from dnnkit.training.compiled_step import CompiledStep
-from dnnkit.training.history import History, Score
+from dnnkit.training.history import History
 from dnnkit.training.inspection.snapshot import Arrays, Snapshot, example
+from dnnkit.training.loop import Loop
 from dnnkit.training.objective import Objective
 from dnnkit.training.state import SETTINGS, State, copy_of
-from dnnkit.training.step import NOTHING_TO_TRAIN, PlainStep
+from dnnkit.training.step import NOTHING_TO_TRAIN
 
 
-class Trainer:
+class Trainer(Loop):
     """Trains a model in place. Settings may be changed between steps, and take effect at the next.
 
     >>> import dnnkit as dk
@@ -50,10 +46,11 @@ class Trainer:
     3
 
     Args:
-        optimizer: by default, SGD at rate 0.05 with momentum 0.9.
+        optimizer: by default SGD at rate 0.05, with momentum 0.9 and gradients clipped to norm 1;
+            or Adam at rate 0.001, if the model reconstructs images.
         loss: by default cross-entropy; or mean squared error, if the output is an image's size.
         target: what the loss compares the output with: "labels", "one_hot", or "images" (pixels
-            from 0 to 1). "auto" goes by the loss and the output's shape.
+            from 0 to 1). "auto" decides from the loss and the output's shape.
         schedule: a function from the epoch to a multiple of the optimiser's rate.
         precision: the format of activations. With a half format, weights stay in float32.
         loss_scale: a number, "dynamic", or "auto": dynamic for float16, and otherwise 1.
@@ -61,17 +58,6 @@ class Trainer:
         deterministic: choose algorithms by rule, and use one CPU thread, so runs repeat exactly.
         compile: False runs the model's own layers one by one, with no plan. See step.py.
     """
-
-    model: nn.Layer
-    data: Dataset
-    optimizer: optim.Optimizer
-    schedule: Schedule | None
-    augment: Augment | None
-    batch_size: int  # at most the number of training images; an epoch's last batch is what is left
-    seed: int
-    deterministic: bool
-    compile: bool
-    history: History
 
     def __init__(
         self,
@@ -92,185 +78,30 @@ class Trainer:
         compile: bool = True,
     ) -> None:
         self._cache = Cache()
-        self._files, self._autosave = OwnFiles(), cast(Autosave | None, None)
-        self._skipped_batches = 0.0  # see `epoch`
+        self._files, self._autosave = OwnFiles(), None
+        self._skipped_batches = 0.0
         self.history, self.model, self.data = History(), model, data
-        self.optimizer = default_optimizer() if optimizer is None else optimizer
         self.schedule, self.augment, self.batch_size = schedule, augment, batch_size
         self.seed, self.deterministic, self.compile = seed, deterministic, compile
 
         model.to(devices.resolve(device), precision)
         self.loss_scale = loss_scale
         self._objective = Objective(loss, target, checks.output_shape(model, data), data)
+        if optimizer is None:
+            # Clipping prevents spikes in the loss. The gradients of pixels are too small for SGD.
+            sgd = optim.SGD(lr=0.05, momentum=0.9, max_grad_norm=1)
+            optimizer = sgd if self.classifies else optim.Adam(lr=0.001)
+        self.optimizer = optimizer
         if not trainable(model):
             raise ValueError(NOTHING_TO_TRAIN)
         checks.check_last_batch(model, data, self.batch_size)
         self._batches(data.train)
 
-    # ---- Training
-
-    def fit(
-        self,
-        epochs: float | None = None,
-        *,
-        steps: int | None = None,
-        evaluate: bool | None = None,
-        progress: bool = True,
-    ) -> History:
-        """Train for this many more epochs (one, by default) or steps.
-
-        With `evaluate`, each epoch ends with a test. That is the default unless `steps` is given.
-        """
-        left = self.steps_for(epochs, steps)
-        device = devices.describe(self.device) if progress else ""
-        with tqdm(
-            desc=device, total=left, unit="step", file=sys.stdout, disable=not progress
-        ) as bar:
-            try:
-                while left:
-                    bar.update(taken := self._train(left, seconds=0.1))
-                    left -= taken
-                    if (
-                        steps is None if evaluate is None else evaluate
-                    ) and not self.batch_in_epoch:
-                        self.evaluate()
-                    if progress:
-                        bar.set_postfix_str(self._status(), refresh=False)
-            finally:  # after an interrupt too
-                if self._autosave:
-                    self.autosave_now()
-        return self.history
-
-    def advance(self, steps: int = 1) -> int:
-        """Take at most this many steps, for about 20 ms. Returns how many were taken."""
-        return self._train(whole("steps", steps), seconds=0.02)
-
-    def _train(self, most: int, seconds: float) -> int:
-        """Take steps for about this long, within one epoch and with one batch size."""
-        with self._working() as step:
-            before, first = len(self.history), self._batch_number
-            epoch, place = divmod(first, self.steps_per_epoch)
-            left = step.batches.count - place * self.batch_size
-            size = min(left, self.batch_size)
-            affordable = 1 + int(seconds / self._cache.seconds_per_step)
-            count = min(most, left // size, affordable, MOST_STEPS)
-            schedule = [*map(self._schedule_at, range(before, before + count))]
-
-            step.batches.shuffle(self.seed, epoch, self.augment)
-            began = time.perf_counter()
-            step.train(first, size, schedule, self._scale, self.history)
-            if len(self.history) < before + count:
-                raise FloatingPointError(
-                    f"step {self.step + 1:,} gave a loss or a gradient that is not finite, and was "
-                    "not taken; try a lower learning rate, or call trainer.probe() to see where it "
-                    "begins"
-                )
-            if size == self.batch_size:
-                self._cache.seconds_per_step = (time.perf_counter() - began) / count + 1e-9
-        if self._autosave and self._autosave.is_due:
-            self.autosave_now()
-        return count
-
-    @contextlib.contextmanager
-    def _working(self) -> Iterator[PlainStep]:
-        """Take the lock, and give the plain or the compiled step for the present settings."""
-        # Sums round differently with each number of threads, so a deterministic run uses one.
-        one_thread = self.deterministic and self.model.device == "cpu"
-        with (
-            backend.lock,
-            devices.BLAS.limit(limits=1) if one_thread else contextlib.nullcontext(),
-        ):
-            token = random.deterministic.set(self.deterministic)
-            if self._scale.precision != self.model.dtype.name:  # the model was moved
-                self.loss_scale = self._scale.setting
-            batches = self._batches(self.data.train)
-            settings = (self.batch_size, self.augment, self.seed)
-            step = PlainStep(self.model, self.optimizer, self._objective, batches, *settings)
-            try:
-                yield self._cache.compiled(step) if self.compile else step
-            except MemoryError as error:
-                traceback.clear_frames(error.__traceback__)  # they hold the failed step's arrays
-                self.release()
-                shape = (self.batch_size, *self.data.train.images.shape[1:])
-                raise checks.out_of_memory(self.model, shape, error) from None
-            finally:
-                random.deterministic.reset(token)
-
-    def _batches(self, split: Split) -> Batches:
-        """The split on the model's device. It is copied there only once."""
-        key, kept = (split, self.model.device, self.compile), self._cache.batches
-        if key not in kept:
-            kept[key] = self._new_batches(split)
-        return kept[key]
-
-    def _new_batches(self, split: Split) -> Batches:
-        kind = GpuBatches if self.compile and self.device == "cuda" else Batches
-        return kind(split, self.data, self.device)
-
-    def _status(self) -> str:
-        text = f"epoch {self.epoch:.1f}, loss {self.history.loss[-20:].mean():.3f}"
-        for score in self.history.evaluations[-1:]:
-            text += (
-                f", test {score.accuracy:.2%}" if self.classifies else f", test {score.loss:.3f}"
-            )
-        return text
-
-    # ---- Where the run is
-
-    @property
-    def step(self) -> int:
-        """How many steps have been taken."""
-        return len(self.history)
-
-    @property
-    def steps_per_epoch(self) -> int:
-        return math.ceil(len(self.data.train.labels) / self.batch_size)
-
-    @property
-    def epoch(self) -> float:
-        """How many epochs have been trained, with the fraction of this one.
-
-        New data has another number of steps in an epoch. So when the data is replaced, batches are
-        counted as skipped, and the epoch and the schedule go on from where they were.
-        """
-        return (self.step + self._skipped_batches) / self.steps_per_epoch
-
-    def _set_epoch(self, epoch: float) -> None:
-        self._skipped_batches = round(epoch * self.steps_per_epoch - self.step, 6)
-
-    @property
-    def _batch_number(self) -> int:
-        return len(self.history) + math.floor(self._skipped_batches)
-
-    @property
-    def batch_in_epoch(self) -> int:
-        """Which batch of the epoch comes next, counted from 0."""
-        return self._batch_number % self.steps_per_epoch
-
-    def steps_for(self, epochs: float | None, steps: int | None) -> int:
-        """The number of steps that `fit` takes for these arguments."""
-        if steps is None:
-            epochs = non_negative("epochs", 1 if epochs is None else epochs)
-            return round(epochs * self.steps_per_epoch)
-        if epochs is not None:
-            raise ValueError(f"give epochs or steps, not both: {epochs=}, {steps=}")
-        return whole("steps", steps, least=0)
-
-    def lr_at(self, step: int) -> float:
-        """The learning rate after this many steps: `lr` times the schedule's value."""
-        return self.optimizer.lr * self._schedule_at(step)
-
-    def _schedule_at(self, step: int) -> float:
-        if self.schedule is None:
-            return 1.0
-        epoch = (step + self._skipped_batches) / self.steps_per_epoch
-        return non_negative("the schedule's value", self.schedule(epoch))
-
     # ---- Settings
 
     def __setattr__(self, name: str, value: Any) -> None:
         """Check a setting when it is assigned, and refuse a name that the trainer never reads."""
-        known = inspect.get_annotations(Trainer)
+        known = inspect.get_annotations(Loop)
         if type(self) is Trainer and not (
             name in known or hasattr(Trainer, name) or name[0] == "_"
         ):
@@ -353,13 +184,6 @@ class Trainer:
         )
 
     # ---- Looking at the model
-
-    def evaluate(self) -> evaluation.Evaluation:
-        """Test the model on `data.test`, and add the result to the history."""
-        with self._working() as step:
-            result = evaluation.evaluate(step, self._batches(self.data.test))
-            self.history.add_score(Score(self.step, result.loss, result.accuracy))
-        return result
 
     def predict(self, images: Array | Split) -> np.ndarray:
         """The model's outputs for raw images, scaled as in training. `argmax(1)` gives classes."""
@@ -497,6 +321,16 @@ class Trainer:
 
     # ---- Memory
 
+    def _new_batches(self, split: Split) -> Batches:
+        kind = GpuBatches if self.compile and self.device == "cuda" else Batches
+        return kind(split, self.data, self.device)
+
+    def _out_of_memory(self, error: MemoryError) -> MemoryError:
+        traceback.clear_frames(error.__traceback__)  # they hold the failed step's arrays
+        self.release()
+        shape = (self.batch_size, *self.data.train.images.shape[1:])
+        return checks.out_of_memory(self.model, shape, error)
+
     def release(self) -> None:
         """Free the memory of the plans and of the data's copy. Both are made again when needed."""
         with backend.lock:
@@ -509,7 +343,3 @@ class Trainer:
         on_gpu = "_cache" in vars(self) and any("cuda" in key for key in self._cache.batches)
         if on_gpu and not (sys.is_finalizing() or backend.lock.is_wanted):
             self.release()
-
-
-def default_optimizer() -> optim.Optimizer:
-    return optim.SGD(lr=0.05, momentum=0.9)

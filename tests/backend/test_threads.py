@@ -20,7 +20,7 @@ def test_threads_are_limited_but_never_added_and_then_restored():
     before = blas_threads()
     with threads.at_most(0), threads.at_most(64):
         assert min(blas_threads(), default=1) == 1
-        assert threads.shares(100, 1e12) == [slice(0, 100)]
+        assert threads.split_range(100, 1e12) == [slice(0, 100)]
     assert blas_threads() == before
 
 
@@ -40,18 +40,18 @@ def test_shares_run_side_by_side_in_the_callers_settings(three_threads):
 
     def work(share):
         both.wait()
-        inner = threads.share_out(lambda part: part, 5, 1e12)
+        inner = threads.parallel_for(lambda part: part, 5, 1e12)
         return share, inner, np.geterr()["over"], max(blas_threads(), default=1)
 
     with np.errstate(over="raise"):
-        results = threads.share_out(work, 2, 1e12)
+        results = threads.parallel_for(work, 2, 1e12)
     assert results == [(slice(i, i + 1), [slice(0, 5)], "raise", 1) for i in range(2)]
 
 
 def test_work_that_is_left_to_blas_is_whole_and_has_all_its_threads(three_threads):
     with threads.left_to_blas(True):
-        results = threads.share_out(lambda share: (share, blas_threads()), 7, 1e12)
-        assert threads.shares(7, 1e12) == [slice(0, 7)]
+        results = threads.parallel_for(lambda share: (share, blas_threads()), 7, 1e12)
+        assert threads.split_range(7, 1e12) == [slice(0, 7)]
     assert results == [(slice(0, 7), blas_threads())]
 
 
@@ -65,7 +65,7 @@ def test_an_error_comes_back_once_every_share_is_done(failing, three_threads):
             raise KeyError(failing)
 
     with pytest.raises(KeyError):
-        threads.share_out(work, 7, 1e12)
+        threads.parallel_for(work, 7, 1e12)
     assert visits.tolist() == [1] * 7
     assert blas_threads() == before
 

@@ -104,8 +104,17 @@ def test_a_whole_epilogue_verifies_in_every_format(channels, layout, precision, 
         graph, shapes, training=True, device=device, precision=precision, layout=layout
     )
     errors = plan.verify().errors
-    if device == "cpu":  # it rounds between the layers, which may tip a window: see `Verification`
-        errors = {name: errors[name] for name in ("output", "0.running_mean", "0.running_var")}
+    if device == "cpu" and precision != "float32":
+        # A CPU rounds between the layers, which can change a window's maximum. The plain layers
+        # round at the same places, so the gradients are compared with theirs.
+        rng, results = np.random.default_rng(0), []
+        *inputs, dy = (rng.normal(size=s).astype(plan.dtype) for s in (*shapes, plan.output_shape))
+        for runner in (plan, graph):
+            runner(*inputs)
+            results.append([*map(backend.widen, runner.backward(dy)), *graph.gradients().values()])
+        names = [name for name in errors if name.startswith("gradient")]
+        for name, ours, plain in zip(names, *results, strict=True):
+            errors[name] = np.linalg.norm(ours - plain) / np.linalg.norm(plain)
     assert all(error < TOLERANCE[plan.dtype] for error in errors.values()), errors
 
 

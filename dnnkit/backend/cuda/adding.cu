@@ -1,4 +1,4 @@
-// The sum of two arrays that lie alike in memory, with loads as wide as they allow.
+// The sum of two arrays with the same layout, with vectorised loads.
 
 template <typename P, typename Total, typename A, typename B>
 KERNEL add(Total total, A a, B b) {

@@ -1,8 +1,8 @@
 """CUDA graphs: record a function's launches once, then replay them all with one call.
 
 Launching a kernel from Python takes longer than a small kernel runs. A graph removes Python from
-the loop. The price is that it replays addresses, not names: every array it touches must stay where
-it is, and nothing in it may wait for the GPU or copy from the host.
+the loop. But it records addresses, so every array that it uses must stay at its address, and
+nothing in it may wait for the GPU or copy from the CPU.
 """
 
 from collections.abc import Callable
@@ -16,15 +16,15 @@ _kept: ContextVar[list[object] | None] = ContextVar("kept", default=None)
 
 
 def keep_alive(*things: object) -> None:
-    """If a capture is under way, let these live for as long as its graph."""
+    """During a capture, keep these objects alive for as long as its graph exists."""
     if (kept := _kept.get()) is not None:
         kept.extend(things)
 
 
 class _Pool:
-    """Memory that stays reserved when an array is done with it, to be lent again only from here.
+    """A private memory pool. What an array frees here is reused only by this pool.
 
-    CuPy's own pool would hand it to the next array that is made, not knowing that a graph still
+    CuPy's own pool would give that memory to the next new array, although a graph still
     writes there. The blocks do come from that pool, so that one limit covers all memory.
     """
 
@@ -40,18 +40,20 @@ class _Pool:
         else:
             with cuda.Stream.null:
                 block = cupy().get_default_memory_pool().malloc(max(nbytes, 1))
-        loan = _Loan(block, self.free)
-        return cuda.MemoryPointer(cuda.UnownedMemory(block.ptr, nbytes, loan, block.device_id), 0)
+        allocation = _Allocation(block, self.free)
+        return cuda.MemoryPointer(
+            cuda.UnownedMemory(block.ptr, nbytes, allocation, block.device_id), 0
+        )
 
 
-class _Loan:
-    """Lives as long as the array that has borrowed a block."""
+class _Allocation:
+    """Returns a block to the pool when the array that uses it is freed."""
 
-    def __init__(self, block: Any, home: list[Any]) -> None:
-        self.block, self.home = block, home
+    def __init__(self, block: Any, free: list[Any]) -> None:
+        self.block, self.free = block, free
 
     def __del__(self) -> None:
-        self.home.append(self.block)
+        self.free.append(self.block)
 
 
 class Recorder:

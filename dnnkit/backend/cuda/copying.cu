@@ -1,10 +1,10 @@
 // Copying between any two layouts and formats.
 //
-// Unlike every other kernel, this one learns its shapes when it is launched. A race copies between
+// Unlike every other kernel, this one gets its shapes as arguments. A race copies between
 // hundreds of shapes, and compiling for each would take far longer than the race.
 //
 // `walk` holds the number of elements and whether to add, and then five numbers for each axis,
-// from the fastest in the target's memory to the slowest: so a warp's writes fall side by side.
+// from the fastest in the target's memory to the slowest: so a warp's writes are coalesced.
 
 enum Number { COUNT, ACCUMULATE, AXES };
 enum OfAxis { SIZE, MULTIPLIER, SHIFT, TARGET_STRIDE, SOURCE_STRIDE, PER_AXIS };
@@ -15,7 +15,7 @@ KERNEL copy(Target target, Source source, Walk walk) {
     decltype(typename Source::Real() + typename Target::Real()) values[P::each];
     int places[P::each];
 
-    // A thread asks for several elements before it waits for any: memory is slow to answer.
+    // A thread starts several loads before it waits for any, to hide the latency of memory.
 #pragma unroll
     for (int turn = 0; turn < P::each; ++turn) {
         unsigned rest = smaller(first + turn * P::threads, walk[COUNT] - 1);

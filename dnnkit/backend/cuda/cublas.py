@@ -49,7 +49,7 @@ def _copied(matrix: Array, dtype: np.dtype) -> Array:
 
 
 def _leading_dimension(matrix: Array) -> int | None:
-    """The distance from row to row if each row is a run of memory, else None."""
+    """The distance from row to row if each row is contiguous, else None."""
     rows, columns = matrix.shape[-2:]
     row_stride, column_stride = (stride // matrix.itemsize for stride in matrix.strides[-2:])
     if (columns > 1 and column_stride != 1) or (rows > 1 and row_stride < columns):

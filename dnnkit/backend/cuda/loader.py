@@ -44,11 +44,11 @@ def lanes_for(run: int, *arrays: Array | None) -> int:
 
 
 class TemplateKernel:
-    """A function of a .cu file that lies beside a Python module.
+    """A function of a .cu file in the folder of a Python module.
 
     `kernel(blocks, x, None, y, relu=True)` runs `function<P>(x, Absent, y)` with `P::relu` true,
     and each array wrapped in a `Tensor` that knows its shape and strides (see tensor.cuh).
-    `numbers`, an int32 array on the host, become a last argument that needs no compiling to change.
+    `numbers` is an int32 array. It is a last argument, which can change without compiling.
     """
 
     def __init__(self, module_file: str, filename: str, function: str) -> None:
@@ -149,7 +149,7 @@ def element_strides(array: Array) -> tuple[int, ...]:
 
 
 def _options() -> tuple[str, ...]:
-    """Since CUDA 12.4 the compiler can leave out textures and the like, and is a fifth quicker."""
+    """Since CUDA 12.4 the compiler can leave out textures and so on, and is 20% faster."""
     return OPTIONS + ("--minimal",) * (cupy().cuda.nvrtc.getVersion() >= (12, 4))
 
 

@@ -1,4 +1,4 @@
-// The hash of random.py in one launch. As array code it is some twenty, and ten more for each key.
+// The hash of random.py in one launch. Array code needs about 20, and 10 more for each key.
 
 DEVICE unsigned scramble(unsigned word) {
     word = (word ^ word >> 16) * 0x85EBCA6Bu;
@@ -6,8 +6,8 @@ DEVICE unsigned scramble(unsigned word) {
     return word ^ word >> 16;
 }
 
-// `numbers` holds how many words to make, and then the keys. In place of key number P::live stands
-// the number in `live`, which a CUDA graph reads afresh at every step.
+// `numbers` holds how many words to make, and then the keys. Key number P::live is replaced by
+// the number in `live`, which a CUDA graph reads again at every step.
 template <typename P, typename Words, typename Live, typename Numbers>
 KERNEL hash(Words words, Live live, Numbers numbers) {
     if (thread_index() >= numbers[0]) return;

@@ -1,7 +1,7 @@
-// What every kernel starts from. The loader puts this file in front of each .cu file.
+// Definitions that every kernel uses. The loader puts this file in front of each .cu file.
 //
-// A kernel is a template, compiled anew for the shapes it is launched with. Sizes and strides are
-// therefore constants: loops unroll, divisions become multiplications, and one text serves every
+// A kernel is a template, compiled again for the shapes it is launched with. Sizes and strides are
+// therefore constants: loops unroll, divisions become multiplications, and one source works for every
 // layout and number format. Its first parameter, P, holds the constants named at the launch.
 
 #define KERNEL __device__ __forceinline__ void
@@ -140,7 +140,7 @@ DEVICE Real warp_sum(Real value) {
 }
 
 // Sum each of COUNT values over the threads of a block that are equal modulo COLUMNS, and call
-// `deliver(column, which, sum)` once for each sum. Every thread must take part, once a kernel.
+// `deliver(column, which, sum)` once for each sum. Every thread must take part, once in a kernel.
 template <int THREADS, int COLUMNS = 1, typename Real, int COUNT, typename Function>
 DEVICE void block_sums(const Real (&values)[COUNT], Function deliver) {
     __shared__ Real of_warp[THREADS / WARP][COUNT * COLUMNS];

@@ -67,7 +67,7 @@ class Im2colRows(Algorithm):
             columns = _split(_unfold(problem, padded, strips, band), setting)
             matmul(filters, columns, _split(_by_row(y)[:, :, band], setting))
 
-        threads.share_out(convolve, y.shape[3], problem.flops)
+        threads.parallel_for(convolve, y.shape[3], problem.flops)
 
     def backward_data(
         self, problem: ConvProblem, setting: int, dy: np.ndarray, w: np.ndarray, dx: np.ndarray
@@ -85,7 +85,7 @@ class Im2colRows(Algorithm):
             for tap in range(s):
                 sums[:, :, tap::across][:, :, : dy.shape[3]] += strips[band, tap::s]
 
-        threads.share_out(fold, len(strips), problem.flops)
+        threads.parallel_for(fold, len(strips), problem.flops)
         unpad_into(problem.window, padded, dx)
 
     def backward_weights(
@@ -106,7 +106,7 @@ class Im2colRows(Algorithm):
                 total += np.matmul(a, b, out=products[: len(a)]).sum(axis=(0, 1))
             return total
 
-        total = np.sum(threads.share_out(correlate, dy.shape[3], problem.flops), axis=0)
+        total = np.sum(threads.parallel_for(correlate, dy.shape[3], problem.flops), axis=0)
         dw[...] = total.reshape(r, c, s, k).transpose(3, 1, 0, 2)
 
 

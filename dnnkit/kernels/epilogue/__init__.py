@@ -1,4 +1,4 @@
-"""Launching the kernels of epilogue.cu: all that follows a convolution, in as few passes as can be.
+"""Launches the kernels of epilogue.cu, which do all that follows a convolution in few passes.
 
     y = max_pool(relu((x − mean) · invstd · γ + β + residual))
 
@@ -20,13 +20,13 @@ _forward = TemplateKernel(__file__, "epilogue.cu", "forward")
 _backward = TemplateKernel(__file__, "epilogue.cu", "backward")
 
 # Blocks come in multiples of this: an H100's multiprocessors. It is the same on every GPU, so that
-# sums round alike on all of them.
+# sums round the same way on all of them.
 _WAVE = 132
 
 
 @dataclass
 class Epilogue:
-    """One pass's operands. Images are (N, C, H, W) and fill their memory in `layout`."""
+    """One pass's operands. Images are (N, C, H, W) and are contiguous in `layout`."""
 
     x: Array
     layout: str
@@ -104,8 +104,8 @@ class Epilogue:
             columns = min(1 << (channels // lanes - 1).bit_length(), 32)
         across = ceil_div(channels // lanes, columns)
         windows = self.x.size // (channels * pool[0] * pool[1])
-        # As many blocks as stay resident: two a multiprocessor where a thread needs many registers,
-        # or where the batch is so small that setting up would outweigh the work.
+        # As many blocks as can be resident. That is two on each multiprocessor if a thread needs
+        # many registers, or if the batch is so small that starting a block is most of its time.
         pooled = pool != (1, 1)
         blocks = _WAVE * (2 if (pooled and backward) or self.x.size < 2**23 else 3)
         down = min(ceil_div(windows, THREADS // columns), ceil_div(blocks, across))

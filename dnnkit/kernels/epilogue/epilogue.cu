@@ -1,7 +1,7 @@
 // Fusion: batch norm or bias, residual, ReLU and max pooling in one pass.
 //
 // Each of these does almost no arithmetic, so its time is the time to read and write its arrays.
-// Done together they read once and write once. Backward keeps to the same idea: it recomputes the
+// Done together they read once and write once. Backward uses the same idea: it recomputes the
 // ReLU's sign and the pool's winner from x, which is cheaper than storing and fetching them.
 
 #include "walk.cuh"
@@ -89,12 +89,12 @@ KERNEL backward(X x, Residual residual, Statistic mean, Statistic invstd, Gamma 
 
     Real offset[P::lanes] = {}, slope[P::lanes] = {};
     if constexpr (Sums::present) {
-        constexpr Real SHARE = Real(X::size(1)) / X::count;
+        constexpr Real PER_VALUE = Real(X::size(1)) / X::count;
 #pragma unroll
         for (int lane = 0; lane < P::lanes; ++lane) {
-            offset[lane] = sums(0, mine.c + lane) * SHARE;
-            slope[lane] = sums(1, mine.c + lane) * SHARE * mine.invstd[lane];
-            if (blockIdx.x > 0 || threadIdx.x >= P::columns) continue;  // one thread hands them in
+            offset[lane] = sums(0, mine.c + lane) * PER_VALUE;
+            slope[lane] = sums(1, mine.c + lane) * PER_VALUE * mine.invstd[lane];
+            if (blockIdx.x > 0 || threadIdx.x >= P::columns) continue;  // only one thread writes them
             if (first_channel<P>(threadIdx.x) >= X::size(1)) continue;
             if constexpr (DBeta::present) dbeta(mine.c + lane) = sums(0, mine.c + lane);
             if constexpr (DGamma::present) dgamma(mine.c + lane) = sums(1, mine.c + lane);

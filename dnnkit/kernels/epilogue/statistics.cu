@@ -35,7 +35,7 @@ KERNEL finish_statistics(X x, PartialSums partial_sums, Vector mean, Vector invs
     constexpr Real COUNT = X::count / X::size(1), MOMENTUM = P::momentum;
     const int c = blockIdx.x, lane = threadIdx.x;
 
-    // So little work takes as long as its loads are waited for, so all are asked for at once.
+    // The time here is mostly the latency of loads, so all of them are started at once.
     const Real zero = origin(x, c), old_mean = running_mean(c), old_var = running_var(c);
     Real first = 0, second = 0;
 #pragma unroll

@@ -9,8 +9,8 @@ DEVICE int first_channel(int column) {
     return (blockIdx.y * P::columns + column) * P::lanes;
 }
 
-// Call `visit(n, p, q)` for each of this thread's windows. Passes take turns to go P::backwards,
-// so that each begins on what the one before has left in the cache.
+// Call `visit(n, p, q)` for each of this thread's windows. Every second pass goes P::backwards,
+// so that it begins with the data that the pass before left in the cache.
 template <typename P, typename X, typename Visit>
 DEVICE void for_each_window(X, Visit visit) {
     constexpr int N = X::size(0), ROWS = X::size(2) / P::pool_h, COLUMNS = X::size(3) / P::pool_w;

@@ -19,7 +19,7 @@ from dnnkit.nn import Buffer, Layer, Parameter
 from dnnkit.nn.layer import collect
 from dnnkit.optim import scaling
 
-MOST_STEPS = 512  # between `begin` and `end`
+_MOST_STEPS = 512  # between `begin` and `end`; training/loop.py has the same limit
 _COLUMNS = 6  # of the step log: see update.cu
 _ALIGNMENT = 64  # in elements, so that vectorised loads can read every array
 _MOST_BLOCKS = 512  # for the sum of squares
@@ -66,7 +66,7 @@ class FusedUpdate:
         self.status = xp.zeros(4, dtype)
         self.earlier_updates = xp.zeros(len(self.groups))
         self.corrections = xp.zeros((len(self.groups), 2), dtype)  # Adam's 1 − βᵗ
-        self.log = xp.zeros((1 + MOST_STEPS, _COLUMNS))
+        self.log = xp.zeros((1 + _MOST_STEPS, _COLUMNS))
         self.step, self.scale = self.log[0, 0:1], self.log[0, 1:2]
 
     def begin(self, step: int, rates: Sequence[float], loss_scale: scaling.LossScale) -> None:

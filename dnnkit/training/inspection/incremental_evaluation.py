@@ -19,7 +19,7 @@ def probabilities(trainer: Trainer, images: np.ndarray) -> np.ndarray:
 
 
 class IncrementalEvaluation:
-    """The answers for up to 2,000 test images, evenly spread over the split."""
+    """The predictions for up to 2,000 test images, evenly spread over the split."""
 
     def __init__(self, trainer: Trainer) -> None:
         self.trainer, test = trainer, trainer.data.test

@@ -1,7 +1,7 @@
 """A probe: plain, unfused copies of a model's layers, whose every array can be looked at.
 
-The copies share the model's weights, but own their gradients and running statistics, and they pick
-their algorithms by rule. So a probe changes nothing, and never starts a race.
+The copies share the model's weights, but have their own gradients and running statistics. They
+choose their algorithms by rule. So a probe changes nothing, and never starts a race.
 """
 
 import copy

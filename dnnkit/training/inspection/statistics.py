@@ -1,4 +1,4 @@
-"""A few numbers about a large array, worked out on the device where the array lies.
+"""A few numbers about a large array, computed on the device that holds the array.
 
 NaN and infinity are counted, and otherwise left out: one of them would spoil every sum and scale.
 """
@@ -61,7 +61,7 @@ def summarise(arrays: Mapping[str, Array]) -> dict[str, Statistics]:
         results = {}
         for (name, array), numbers in zip(arrays.items(), reduced.reshape(-1, 4), strict=True):
             kept = array.size
-            if not math.isfinite(numbers[0]):  # rare, so only now is it worth sorting them out
+            if not math.isfinite(numbers[0]):  # this is rare, so they are removed only now
                 values = _finite(flat(array))
                 kept = values.size
                 numbers = fetch(reduce(values)) if kept else np.full(4, np.nan)
@@ -106,7 +106,7 @@ class Exponents:
     not_finite: int
 
     def underflow(self, dtype: str, *, by_size: bool = False) -> float:
-        """The share of the non-zero values that this format would round to zero.
+        """The fraction of the non-zero values that this format would round to zero.
 
         `by_size` weighs each by its magnitude, so that losing negligible ones counts for little.
         """
@@ -115,7 +115,7 @@ class Exponents:
         return float(weights[lost].sum() / (weights.sum() or 1))
 
     def overflow(self, dtype: str) -> float:
-        """The share of the non-zero values that are too large for this format, or not finite."""
+        """The fraction of the non-zero values that are too large for this format, or not finite."""
         lost = self.counts[representable(dtype)[1] <= self.POWERS].sum() + self.not_finite
         return float(lost / (self.counts.sum() + self.not_finite or 1))
 
@@ -138,15 +138,15 @@ def count_exponents(arrays: Mapping[str, Array]) -> dict[str, Exponents]:
 
     with backend.lock:
         rows = fetch([count(array) for array in arrays.values()])
-    # Exponent 0 stands for zero and the few numbers next to it, and 255 for NaN and infinity.
+    # Exponent 0 is zero and the few numbers next to it, and 255 for NaN and infinity.
     return {n: Exponents(row[1:255], int(row[255])) for n, row in zip(arrays, rows, strict=True)}
 
 
 class Condenser:
     """Turns a curve of one value a step into at most `most` points, however long it grows.
 
-    A point covers a power of two of steps, so that a growing curve does not shimmer, and so that
-    only the points at its end need working out again.
+    A point covers a power of two of steps, so that a growing curve does not flicker, and so that
+    only the points at its end must be computed again.
     """
 
     def __init__(self, most: int) -> None:

@@ -15,8 +15,8 @@ from dnnkit_widgets.drawing.frames import Frame
 _COLOURS: tuple[Colour, ...] = ("orange", "green", "purple", "sky")
 _RATES = [float(f"{m}e{power}") for power in range(-5, 1) for m in (1, 2, 5)] + [10]
 _OPTIMIZERS = {
-    "SGD at 0.05": optim.SGD(lr=0.05),
-    "SGD with momentum at 0.05": optim.SGD(lr=0.05, momentum=0.9),
+    "SGD at 0.05": optim.SGD(lr=0.05, max_grad_norm=1),
+    "SGD with momentum at 0.05": optim.SGD(lr=0.05, momentum=0.9, max_grad_norm=1),
     "Adam at 0.001": optim.Adam(lr=1e-3),
     "AdamW at 0.001": optim.AdamW(lr=1e-3),
 }

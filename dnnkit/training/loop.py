@@ -1,0 +1,215 @@
+"""The training loop: it repeats the step of step.py, epoch after epoch.
+
+Steps are taken in short series. Between two series the lock is free, so the progress bar, the
+dashboard and other cells can run. trainer.py adds the constructor, checks, probes and checkpoints.
+"""
+
+import contextlib
+import math
+import sys
+import time
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from tqdm import tqdm
+
+from dnnkit import backend, nn, optim
+from dnnkit._util.checks import non_negative, whole
+from dnnkit.backend import devices, random
+from dnnkit.datasets import Augment, Dataset, Split
+from dnnkit.datasets.batches import Batches
+from dnnkit.optim.scaling import LossScale
+from dnnkit.optim.schedules import Schedule
+from dnnkit.training import evaluation
+from dnnkit.training.history import History, Score
+from dnnkit.training.objective import Objective
+from dnnkit.training.step import PlainStep
+
+_MOST_STEPS = 512  # in one series
+
+
+class Loop:
+    """The part of `Trainer` that trains."""
+
+    model: nn.Layer
+    data: Dataset
+    optimizer: optim.Optimizer
+    schedule: Schedule | None
+    augment: Augment | None
+    batch_size: int  # at most the number of training images; an epoch's last batch is what is left
+    seed: int
+    deterministic: bool
+    compile: bool
+    history: History
+
+    _objective: Objective
+    _scale: LossScale
+    _skipped_batches: float  # see `epoch`
+
+    # trainer.py provides these.
+    _cache: Any
+    _autosave: Any
+    autosave_now: Callable[..., None]
+    _new_batches: Callable[..., Batches]
+    _out_of_memory: Callable[..., MemoryError]
+
+    # ---- Training
+
+    def fit(
+        self,
+        epochs: float | None = None,
+        *,
+        steps: int | None = None,
+        evaluate: bool | None = None,
+        progress: bool = True,
+    ) -> History:
+        """Train for this many more epochs (one, by default) or steps.
+
+        With `evaluate`, each epoch ends with a test. That is the default unless `steps` is given.
+        """
+        left = self.steps_for(epochs, steps)
+        device = devices.describe(self.model.device) if progress else ""
+        with tqdm(
+            desc=device, total=left, unit="step", file=sys.stdout, disable=not progress
+        ) as bar:
+            try:
+                while left:
+                    bar.update(taken := self._train(left, seconds=0.1))
+                    left -= taken
+                    if (
+                        steps is None if evaluate is None else evaluate
+                    ) and not self.batch_in_epoch:
+                        self.evaluate()
+                    if progress:
+                        bar.set_postfix_str(self._status(), refresh=False)
+            finally:  # after an interrupt too
+                if self._autosave:
+                    self.autosave_now()
+        return self.history
+
+    def advance(self, steps: int = 1) -> int:
+        """Take at most this many steps, for about 20 ms. Returns how many were taken."""
+        return self._train(whole("steps", steps), seconds=0.02)
+
+    def _train(self, most: int, seconds: float) -> int:
+        """Take steps for about this long, within one epoch and with one batch size."""
+        with self._working() as step:
+            before, first = len(self.history), self._batch_number
+            epoch, place = divmod(first, self.steps_per_epoch)
+            left = step.batches.count - place * self.batch_size
+            size = min(left, self.batch_size)
+            affordable = 1 + int(seconds / self._cache.seconds_per_step)
+            count = min(most, left // size, affordable, _MOST_STEPS)
+            schedule = [*map(self._schedule_at, range(before, before + count))]
+
+            step.batches.shuffle(self.seed, epoch, self.augment)
+            began = time.perf_counter()
+            step.train(first, size, schedule, self._scale, self.history)
+            if len(self.history) < before + count:
+                raise FloatingPointError(
+                    f"step {self.step + 1:,} gave a loss or a gradient that is not finite, and was "
+                    "not taken; try a lower learning rate, or call trainer.probe() to see where it "
+                    "begins"
+                )
+            if size == self.batch_size:
+                self._cache.seconds_per_step = (time.perf_counter() - began) / count + 1e-9
+        if self._autosave and self._autosave.is_due:
+            self.autosave_now()
+        return count
+
+    def evaluate(self) -> evaluation.Evaluation:
+        """Test the model on `data.test`, and add the result to the history."""
+        with self._working() as step:
+            result = evaluation.evaluate(step, self._batches(self.data.test))
+            self.history.add_score(Score(self.step, result.loss, result.accuracy))
+        return result
+
+    @contextlib.contextmanager
+    def _working(self) -> Iterator[PlainStep]:
+        """Take the lock, and give the plain or the compiled step for the present settings."""
+        # Sums round differently with each number of threads, so a deterministic run uses one.
+        one_thread = self.deterministic and self.model.device == "cpu"
+        with (
+            backend.lock,
+            devices.BLAS.limit(limits=1) if one_thread else contextlib.nullcontext(),
+        ):
+            token = random.deterministic.set(self.deterministic)
+            if self._scale.precision != self.model.dtype.name:  # the model was moved
+                self._scale = LossScale.of(self._scale.setting, self.model.dtype.name)
+            batches = self._batches(self.data.train)
+            settings = (self.batch_size, self.augment, self.seed)
+            step = PlainStep(self.model, self.optimizer, self._objective, batches, *settings)
+            try:
+                yield self._cache.compiled(step) if self.compile else step
+            except MemoryError as error:
+                raise self._out_of_memory(error) from None
+            finally:
+                random.deterministic.reset(token)
+
+    def _batches(self, split: Split) -> Batches:
+        """The split on the model's device. It is copied there only once."""
+        key, kept = (split, self.model.device, self.compile), self._cache.batches
+        if key not in kept:
+            kept[key] = self._new_batches(split)
+        return kept[key]
+
+    def _status(self) -> str:
+        text = f"epoch {self.epoch:.1f}, loss {self.history.loss[-20:].mean():.3f}"
+        for score in self.history.evaluations[-1:]:
+            text += (
+                f", test {score.accuracy:.2%}"
+                if self._objective.classifies
+                else f", test {score.loss:.3f}"
+            )
+        return text
+
+    # ---- Where the run is
+
+    @property
+    def step(self) -> int:
+        """How many steps have been taken."""
+        return len(self.history)
+
+    @property
+    def steps_per_epoch(self) -> int:
+        return math.ceil(len(self.data.train.labels) / self.batch_size)
+
+    @property
+    def epoch(self) -> float:
+        """How many epochs have been trained, with the fraction of this one.
+
+        New data has another number of steps in an epoch. So when the data is replaced, batches are
+        counted as skipped, and the epoch and the schedule go on from where they were.
+        """
+        return (self.step + self._skipped_batches) / self.steps_per_epoch
+
+    def _set_epoch(self, epoch: float) -> None:
+        self._skipped_batches = round(epoch * self.steps_per_epoch - self.step, 6)
+
+    @property
+    def _batch_number(self) -> int:
+        return len(self.history) + math.floor(self._skipped_batches)
+
+    @property
+    def batch_in_epoch(self) -> int:
+        """Which batch of the epoch comes next, counted from 0."""
+        return self._batch_number % self.steps_per_epoch
+
+    def steps_for(self, epochs: float | None, steps: int | None) -> int:
+        """The number of steps that `fit` takes for these arguments."""
+        if steps is None:
+            epochs = non_negative("epochs", 1 if epochs is None else epochs)
+            return round(epochs * self.steps_per_epoch)
+        if epochs is not None:
+            raise ValueError(f"give epochs or steps, not both: {epochs=}, {steps=}")
+        return whole("steps", steps, least=0)
+
+    def lr_at(self, step: int) -> float:
+        """The learning rate after this many steps: `lr` times the schedule's value."""
+        return self.optimizer.lr * self._schedule_at(step)
+
+    def _schedule_at(self, step: int) -> float:
+        if self.schedule is None:
+            return 1.0
+        epoch = (step + self._skipped_batches) / self.steps_per_epoch
+        return non_negative("the schedule's value", self.schedule(epoch))
