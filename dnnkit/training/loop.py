@@ -44,7 +44,8 @@ class Loop:
 
     _objective: Objective
     _scale: LossScale
-    _skipped_batches: float  # see `epoch`
+    _skipped_batches: int = 0  # see `epoch`
+    _skipped_fraction: float = 0.0
 
     # trainer.py provides these.
     _cache: Any
@@ -94,7 +95,8 @@ class Loop:
     def _train(self, most: int, seconds: float) -> int:
         """Take steps for about this long, within one epoch and with one batch size."""
         with self._working() as step:
-            before, first = len(self.history), self._batch_number
+            before = len(self.history)
+            first = before + self._skipped_batches  # the number of the next batch
             epoch, place = divmod(first, self.steps_per_epoch)
             left = step.batches.count - place * self.batch_size
             size = min(left, self.batch_size)
@@ -181,19 +183,19 @@ class Loop:
         New data has another number of steps in an epoch. So when the data is replaced, batches are
         counted as skipped, and the epoch and the schedule go on from where they were.
         """
-        return (self.step + self._skipped_batches) / self.steps_per_epoch
+        return self._epoch_at(self.step)
+
+    def _epoch_at(self, step: int) -> float:
+        return (step + self._skipped_batches + self._skipped_fraction) / self.steps_per_epoch
 
     def _set_epoch(self, epoch: float) -> None:
-        self._skipped_batches = round(epoch * self.steps_per_epoch - self.step, 6)
-
-    @property
-    def _batch_number(self) -> int:
-        return len(self.history) + math.floor(self._skipped_batches)
+        skipped = round(epoch * self.steps_per_epoch - self.step, 6)
+        self._skipped_batches, self._skipped_fraction = math.floor(skipped), skipped % 1
 
     @property
     def batch_in_epoch(self) -> int:
         """Which batch of the epoch comes next, counted from 0."""
-        return self._batch_number % self.steps_per_epoch
+        return (self.step + self._skipped_batches) % self.steps_per_epoch
 
     def steps_for(self, epochs: float | None, steps: int | None) -> int:
         """The number of steps that `fit` takes for these arguments."""
@@ -211,5 +213,4 @@ class Loop:
     def _schedule_at(self, step: int) -> float:
         if self.schedule is None:
             return 1.0
-        epoch = (step + self._skipped_batches) / self.steps_per_epoch
-        return non_negative("the schedule's value", self.schedule(epoch))
+        return non_negative("the schedule's value", self.schedule(self._epoch_at(step)))

@@ -2,7 +2,6 @@
 
 import copy
 import inspect
-import math
 import sys
 import traceback
 from pathlib import Path
@@ -79,7 +78,6 @@ class Trainer(Loop):
     ) -> None:
         self._cache = Cache()
         self._files, self._autosave = OwnFiles(), None
-        self._skipped_batches = 0.0
         self.history, self.model, self.data = History(), model, data
         self.schedule, self.augment, self.batch_size = schedule, augment, batch_size
         self.seed, self.deterministic, self.compile = seed, deterministic, compile
@@ -205,7 +203,12 @@ class Trainer(Loop):
         """Like `probe`, but it computes only what is read. Hold `backend.lock` while reading."""
         with self._working() as step:
             plan = getattr(step, "plans", {}).get((self.batch_size, True))
-            run = (self._batch_number, self.history, self._scale, self.lr_at(self.step))
+            run = (
+                self.step + self._skipped_batches,
+                self.history,
+                self._scale,
+                self.lr_at(self.step),
+            )
             probes = self._cache.probes(step)
             return Snapshot(probes, *run, plan.choices if plan else {}, examples, first)
 
@@ -214,7 +217,7 @@ class Trainer(Loop):
         with self._working() as step:
             probe = self._cache.probes(step).get(examples, self.model.dtype, own_weights=True)
             probe.model.load_state_dict(state.weights)
-            number = state.step + math.floor(self._skipped_batches)
+            number = state.step + self._skipped_batches
             return Arrays(probe.run(max(number, 0)).activations)
 
     @property
