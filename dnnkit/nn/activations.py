@@ -98,7 +98,8 @@ class Scale(Activation, built_in=True):
         self.factor = float(factor)
 
     def forward(self, x: Array) -> Array:
-        return x * self.factor
+        self.x, self.y = x, x * self.factor
+        return self.y
 
     def backward(self, dy: Array) -> Array:
         return dy * self.factor

@@ -65,7 +65,7 @@ class Pool(Layer, built_in=True):
 class MaxPool(Pool, built_in=True):
     """The largest value in each window. Only the pixel that held it gets the gradient."""
 
-    argmax: Array  # for each output, the tap that held the maximum
+    winners: Array  # for each output, the tap that held the maximum
 
     def __init__(
         self,
@@ -80,18 +80,24 @@ class MaxPool(Pool, built_in=True):
 
     def forward(self, x: Array) -> Array:
         self.input_shape = x.shape
-        y, self.argmax = pool.max_pool(x, self.window_for(x.shape))
+        y, self.winners = pool.max_pool(x, self.window_for(x.shape))
         return y
 
     def backward(self, dy: Array) -> Array:
         window = self.window_for(self.input_shape)
-        return pool.max_pool_backward(dy, self.argmax, self.input_shape, window)
+        return pool.max_pool_backward(dy, self.winners, self.input_shape, window)
 
     @property
     def indices(self) -> Array:
         """Where the last forward pass found each maximum, counted along its flattened channel."""
+        if "indices" in vars(self):  # a subclass's forward has saved its own
+            return vars(self)["indices"]
         window = self.window_for(self.input_shape)
-        return pool.max_pool_indices(self.argmax, self.input_shape, window)
+        return pool.max_pool_indices(self.winners, self.input_shape, window)
+
+    @indices.setter
+    def indices(self, value: Array) -> None:
+        vars(self)["indices"] = value
 
 
 class AvgPool(Pool, built_in=True):

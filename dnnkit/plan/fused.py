@@ -161,8 +161,8 @@ class PoolKernel(Fused):
 
     def forward(self, x: Array) -> Array:
         self.input_shape, self.window = x.shape, self.parts[0].window_for(x.shape)
-        y, self.argmax = forward_cuda(self.window, x, self.layout)
+        y, self.winners = forward_cuda(self.window, x, self.layout)
         return y
 
     def backward(self, dy: Array) -> Array:
-        return backward_cuda(self.window, dy, self.argmax, self.input_shape, self.layout)
+        return backward_cuda(self.window, dy, self.winners, self.input_shape, self.layout)

@@ -92,6 +92,24 @@ def test_the_librarys_optimisers_earn_nothing_but_its_shape_rules_may_be_used():
     assert dk.check(shaped, methods=["forward", "backward"]).passed
 
 
+@pytest.mark.parametrize(
+    ("solution", "old", "new"),
+    [
+        (student_layers.Logistic, "1 / (1 + np.exp(-z))", "nn.activations.sigmoid(z)"),
+        (
+            student_windows.LoopAvgPool,
+            "return out",
+            "return ops.pool.avg_pool(images, self.window, kh * kw)",
+        ),
+        (student_layers.ChannelNorm, "return out", "self.update_running_statistics(0, 1, 2)"),
+    ],
+)
+def test_the_functions_that_the_librarys_layers_call_earn_nothing(solution, old, new):
+    kind = edited(solution, old, f"from dnnkit import ops; {new}" if "ops." in new else new)
+    report = dk.check(kind, methods="forward")
+    assert report.score == 0 and "calls dnnkit." in report.message
+
+
 # ---- Right answers
 
 SHARED = np.random.default_rng(5)
@@ -310,6 +328,14 @@ def test_new_optimisers_that_are_right_pass():
 
     for update in (with_noise_and_decay, without_a_rate):
         assert dk.check(subclass(optim.Optimizer, update=update)).passed
+
+    def step(self, model):
+        for parameter in model.parameters().values():
+            parameter.data -= self.lr * parameter.grad
+
+    assert dk.check(subclass(optim.Optimizer, step=step)).passed
+    assert dk.check(subclass(optim.Optimizer, step=step), exercise="SGD", skip="momentum").passed
+    assert dk.check(subclass(optim.Optimizer)).status == "to do"
     assert dk.check(Adagrad(lr=3)).grade(points=1).points == 1
     assert dk.check(subclass(optim.Optimizer, update=blank)).status == "to do"
     assert "NameError" in dk.check(edited(Adagrad, "g * g", "grad**2")).message

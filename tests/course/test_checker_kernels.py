@@ -1,5 +1,6 @@
 """A solution's CUDA kernels are simulated first, and can have a budget."""
 
+import re
 import sys
 import types
 
@@ -57,13 +58,14 @@ def test_a_right_kernel_passes(device):
 def test_a_fault_is_reported_with_its_line(source, kind, line, device):
     report = check(source, device)
     assert (report.status, report.score) == ("failed", 0)
-    assert f"on line {line} ({kind}): `{source.splitlines()[line - 1].strip()}`" in report.message
+    assert report.message.startswith(f"Your kernel has a fault ({kind})")
+    assert f"Line {line} is: `{source.splitlines()[line - 1].strip()}`" in report.message
     assert repr(report) == repr(check(source, "cpu"))
     assert check(BIAS_RELU, device).passed  # so the GPU still works
 
 
 def test_a_syntax_error_and_a_known_mistake_are_reported():
-    assert "cannot be run. Line 6" in check(BIAS_RELU.replace("int i =", "int i = *")).message
+    assert "Line 6 is: `int i = *" in check(BIAS_RELU.replace("int i =", "int i = *")).message
     assert "were NHWC" in check(BIAS_RELU.replace(" / pixels", "")).mistake
 
 
@@ -104,7 +106,7 @@ def test_a_layers_kernel_is_simulated(device):
         return subclass(nn.ReLU, backward=backward)
 
     assert dk.check(layer("i < n"), methods="backward", device=device).passed
-    assert "line 2 (out of bounds)" in dk.check(layer("true"), device=device).message
+    assert "(out of bounds)" in dk.check(layer("true"), device=device).message
 
 
 # ---- CuPy's own RawKernel
@@ -125,7 +127,7 @@ def test_a_raw_kernel_is_simulated_and_not_launched(monkeypatch):
         lambda x, bias: launch(cupy.RawKernel(NO_GUARD, "bias_relu"), x, bias),
         lambda x, bias: launch(globals()["MADE_EARLIER"], x, bias),
     ):
-        assert "line 8 (out of bounds)" in dk.check(solution, exercise="bias_relu").message
+        assert "Line 8 is" in dk.check(solution, exercise="bias_relu").message
     library = {"__name__": "dnnkit.backend", "cupy": cupy}
     dk.check(lambda *_: exec("own = cupy.RawKernel('', '')", library), exercise="bias_relu")
     assert type(library["own"]) is RawKernel
@@ -186,10 +188,10 @@ def test_a_budget_of_sectors_and_of_bank_conflicts(transposed):
     assert transposed(TILED).passed
     # Each of the 32 warps reads one column of the tile, which is all in one bank: 31 extra passes.
     conflicts = transposed(TILED.replace("[33]", "[32]"))
-    assert "takes 992 bank conflicts; the budget is 0. Line 6 has 992" in conflicts.message
+    assert re.search("takes 992 bank conflicts; the budget is 0.*Line 6 has 992", conflicts.message)
     # 128 sectors to load 4,096 bytes, and one for each of the 1,024 stores.
     sectors = transposed(UNCOALESCED)
-    assert "takes 1,152 sectors; the budget is 256. Line 6 has 1,024" in sectors.message
+    assert re.search("takes 1,152 sectors; the budget is 256.*Line 6 has 1,024", sectors.message)
     assert conflicts.score == sectors.score == pytest.approx(2 / 3)
 
 

@@ -2,6 +2,7 @@
 
 import math
 import re
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -115,6 +116,31 @@ def test_students_classes_train_and_so_does_each_pass_that_passes_alone(kind):
             assert_trains(variant)
         else:
             assert variant is not kind or kind is student_windows.TapDeconv
+
+
+def test_every_attribute_in_the_manuals_table_is_saved():
+    manual = (Path(__file__).parents[2] / "docs/checker.md").read_text(encoding="utf-8")
+    table = manual.split("| Base | Saved |")[1].split("\n\n")[0]
+    rows = [row.split("|")[1:3] for row in table.splitlines()[2:]]
+    assert len(rows) > 10
+    for bases, saved in rows:
+        for name in re.findall(r"`(\w+)`", bases):
+            exercise = catalogue.named(name)
+            probe = next(iter(exercise.probes(np.random.default_rng(0))))
+            layer = probe.build(exercise.reference)
+            layer(*(x.astype("f") if x.dtype.kind == "f" else x for x in probe.inputs))
+            attributes = set(re.findall(r"`(\w+)`", saved)) - {"dy"}
+            assert [a for a in attributes if not hasattr(layer, a)] == [], name
+
+
+def test_a_max_pool_may_save_its_own_indices():
+    def forward(self, x):
+        self.indices = "mine"
+        return student_windows.LoopMaxPool.forward(self, x)
+
+    kind = subclass(student_windows.LoopMaxPool, forward=forward)
+    assert dk.check(kind, methods=["forward", "backward"]).passed
+    assert_trains(kind)
 
 
 def test_the_pass_that_is_not_marked_must_work_too():

@@ -32,8 +32,8 @@ def check_budget(count: str, trials: Sequence[Trial], is_right: bool) -> Finding
             most, line, trace = max(lines, key=lambda item: item[0])
             message = (
                 f"Your result is right, but takes {total:,} {part.title}; the budget is "
-                f"{limit:,.0f}. Line {line} has {most:,} of them: {source_line(trace, line)} "
-                f"{ADVICE[count]}"
+                f"{limit:,.0f}. {ADVICE[count]} Line {line} has {most:,} of them: "
+                f"{source_line(trace, line)}"
             )
             return Finding(part, "failed", message, trial=trial)
     return Finding(part, "passed", credit=1)

@@ -22,6 +22,7 @@ from dnnkit.course.checker.descent import check_descent
 from dnnkit.course.checker.diagnosis import Finding, diagnose
 from dnnkit.course.checker.report import Report
 from dnnkit.course.checker.trials import Trial, prepare
+from dnnkit.nn.activations import log_softmax, sigmoid
 from dnnkit.ops.window import Window
 
 PASSES = ("forward", "backward")
@@ -142,7 +143,7 @@ class _Check:
         if self.exercise is not None:
             cases = prepare(self.exercise, rng)
         elif isinstance(self.solution, optim.Optimizer):
-            return [check_descent(self.solution, rng, self.device)], [], 1
+            return [self._require_own(check_descent(self.solution, rng, self.device), [])], [], 1
         else:
             try:
                 cases = numerical_cases(self.solution, self.inputs, rng)
@@ -209,10 +210,10 @@ class _Check:
             reference
         ):  # an instructor's layer may be built from library layers
             classes = [k for k in references if isinstance(k, type) and ownership.is_library(k)]
-            things += ARITHMETIC
+            things += (*ARITHMETIC, sigmoid, log_softmax)
         things += [getattr(kind, method) for kind in classes for method in METHODS[_base(kind)]]
         # These give a solution shapes and saved values, and may call dnnkit.ops to do so.
-        members = [getattr(reference, name, None) for name in ("output_shape", "indices")]
+        members = [getattr(reference, n, None) for n in ("output_shape", "indices", "window_for")]
         allowed = [Window.output_size, Window.span, *members]
         return unnamed | dict.fromkeys(self.named, ownership.Forbidden(things, allowed))
 
@@ -226,7 +227,8 @@ class _Check:
         part, method = finding.part, finding.part.method
         if method not in self.methods:
             return finding
-        must_write = self.named or (self.exercise and not ownership.is_library(self.kind))
+        is_graded = self.exercise is not None or method == "update"
+        must_write = self.named or (is_graded and not ownership.is_library(self.kind))
         if must_write and self._inherits(method):
             return Finding(part, "to do", f"{self.kind.__name__} has no {method} of its own.")
         for trial in trials:

@@ -76,7 +76,9 @@ def _mistake(optimizer: Any, rng: np.random.Generator, device: str) -> str | Non
 
 def _lost_state(optimizer: Any, run: Any) -> str | None:
     """Return the name of a slot that stays zero because `update` assigns a new array to it."""
-    code = inspect.unwrap(type(optimizer).update).__code__
+    if not hasattr(optimizer, "update"):  # it has its own `step`
+        return None
+    code = inspect.unwrap(optimizer.update).__code__
     slots = code.co_varnames[5 : code.co_argcount]  # after self, w, g, lr and t
     passed: dict[str, Any] = {}
     lost: list[str] = []

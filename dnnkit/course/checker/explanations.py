@@ -52,7 +52,8 @@ def exception(method: str, error: Exception) -> str:
     if isinstance(error, Misuse):
         return f"Your {method} {error}"
     if isinstance(error, SourceError):
-        return f"Your kernel cannot be run. Line {error.line}: {error.reason} `{error.text}`"
+        where = f"Line {error.line} is: `{error.text}`"
+        return f"Your kernel cannot be run: {error.reason.rstrip('.')}. {where}"
     text = f"Your {method} raised {type(error).__name__}: {str(error).strip().rstrip('.')[:300]}."
     # Lines of the library are not shown, because they could contain the solution.
     for frame, line in reversed(list(traceback.walk_tb(error.__traceback__))):
@@ -87,8 +88,8 @@ def _error(trial: Trial, result: str) -> str:
     (method, error), layer = trial.outcome.errors[result], trial.outcome.instance
     for trace in trial.outcome.traces if isinstance(error, KernelFault) else ():
         for fault in trace.faults:
-            where = f"on line {fault.line} ({fault.kind}): {source_line(trace, fault.line)}"
-            return f"Your kernel has a fault {where} {fault.message}"
+            where = f"Line {fault.line} is: {source_line(trace, fault.line)}"
+            return f"Your kernel has a fault ({fault.kind}): {fault.message} {where}"
     text = exception(method, error)
     lacks_attribute = isinstance(error, AttributeError) and error.obj is layer
     inherits_forward = method == "backward" and ownership.inherits(type(layer), "forward")

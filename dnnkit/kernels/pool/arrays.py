@@ -21,7 +21,7 @@ class FastMaxPool:
         xp, window, layer.input_shape = backend.namespace(x), layer.window_for(x.shape), x.shape
         first, *others = _taps(window, x, layer.layout, -math.inf)
         y = first.copy(order="K")
-        layer.argmax = argmax = xp.zeros_like(y, dtype=argmax_dtype(window))
+        layer.winners = argmax = xp.zeros_like(y, dtype=argmax_dtype(window))
         for tap, values in enumerate(others, start=1):
             # Later taps have larger numbers, so this is a fast `where(values > y, tap, argmax)`.
             xp.maximum(argmax, (values > y) * argmax.dtype.type(tap), out=argmax)
@@ -38,9 +38,9 @@ class FastMaxPool:
             backend.clear(padded)
         for tap, (_, region) in enumerate(window.taps(dy.shape[2:])):
             if tiles:  # every pixel is written exactly once
-                backend.namespace(dy).multiply(dy, layer.argmax == tap, out=padded[region])
+                backend.namespace(dy).multiply(dy, layer.winners == tap, out=padded[region])
             else:
-                padded[region] += dy * (layer.argmax == tap)
+                padded[region] += dy * (layer.winners == tap)
         return window.cropped(padded, layer.input_shape)
 
 

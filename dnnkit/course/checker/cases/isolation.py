@@ -11,7 +11,6 @@ from typing import Any
 import numpy as np
 
 from dnnkit.backend.random import initial_weights, stream
-from dnnkit.tuning.choice import fixed_rule
 
 
 @contextmanager
@@ -33,7 +32,6 @@ def isolated(
         redirect_stderr(printed),
         warnings.catch_warnings(action="ignore"),
         np.errstate(all="ignore"),
-        fixed_rule(),
         stream(0),
         ExitStack() as restore,
     ):

@@ -13,6 +13,8 @@ from dnnkit.course.checker.cases.isolation import isolated
 from dnnkit.course.checker.definition import Definition
 from dnnkit.course.checker.probes import Probe, numbers
 from dnnkit.course.checker.values import Value, snapshot
+from dnnkit.nn.layer import collect
+from dnnkit.nn.parameter import Counter
 
 
 class LayerCase(Case):
@@ -145,14 +147,8 @@ class LayerCase(Case):
 
 def state_of(model: Any) -> dict[str, Any]:
     """Return the parameters and buffers of a layer by name, without counters. A loss has none."""
-    if not isinstance(model, nn.Layer):
-        return {}
-    return model.parameters() | {
-        f"{path}.{name}".lstrip("."): value
-        for path, layer in model.named_layers()
-        for name, value in vars(layer).items()
-        if type(value) is nn.Buffer
-    }
+    held = collect(model, nn.Buffer) if isinstance(model, nn.Layer) else {}
+    return {name: buffer for name, buffer in held.items() if not isinstance(buffer, Counter)}
 
 
 def _held(layer: Any, name: str) -> Any:

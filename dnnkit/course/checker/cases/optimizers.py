@@ -1,6 +1,5 @@
 """Running an optimiser on a probe: a few steps with given gradients."""
 
-import functools
 from collections.abc import Sequence
 from typing import Any
 
@@ -49,7 +48,6 @@ def take_steps(
     `optimizer.lr` is multiplied by the step's number in `schedule`.
     """
     model, lr = _Model(w).to(device, "float64"), optimizer.lr
-    vars(optimizer)["update"] = functools.partial(outcome.call, "update", optimizer.update)
     history = []
     for gradients, factor in zip(g, schedule, strict=True):
         for parameter, gradient in zip(model.weights, gradients, strict=True):

@@ -11,6 +11,7 @@ from dnnkit import nn
 from dnnkit.backend import Array
 from dnnkit.course.checker.catalogue import exercise
 from dnnkit.course.checker.probes import Probe, numbers
+from dnnkit.nn.activations import sigmoid as logistic
 
 NO_CHAIN_RULE = "Your backward returns the slope alone. By the chain rule, multiply it by dy."
 NO_SHIFT = (
@@ -42,10 +43,6 @@ def leaky_probes(rng: np.random.Generator) -> list[Probe]:
 
 def scale_probes(rng: np.random.Generator) -> list[Probe]:
     return [*probes(rng, factor=0.5), *probes(rng, factor=-3)]
-
-
-def logistic(x: Array) -> Array:
-    return 1 / (1 + np.exp(-x))
 
 
 relu = exercise("ReLU", probes)(nn.ReLU)

@@ -76,6 +76,7 @@ class Terms:
 batch_norm = exercise(
     "BatchNorm2d",
     probes,
+    forbid=(BatchNorm.update_running_statistics,),
     optional=("affine", "track_running_stats", "three axes"),
 )(nn.BatchNorm2d)
 batch_norm.extend_to(nn.BatchNorm1d, partial(probes, ndim=0))

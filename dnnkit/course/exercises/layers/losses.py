@@ -14,10 +14,10 @@ from dnnkit.course.exercises.layers.activations import (
     GLOBAL_SHIFT,
     NO_SHIFT,
     WRONG_AXIS,
-    logistic,
     logits,
     naive_softmax,
 )
+from dnnkit.nn.activations import sigmoid
 
 SUMMED = "Your loss is a sum; it should be the mean."
 NOT_DIVIDED = "Your gradient lacks the 1/N of the mean that forward took."
@@ -205,4 +205,4 @@ def _(output: Array, target: Array) -> Array:
     "with np.logaddexp or np.log1p."
 )
 def _(output: Array, target: Array) -> Array:
-    return -(target * np.log(logistic(output)) + (1 - target) * np.log(1 - logistic(output))).mean()
+    return -(target * np.log(sigmoid(output)) + (1 - target) * np.log(1 - sigmoid(output))).mean()

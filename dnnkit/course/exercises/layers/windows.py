@@ -10,15 +10,14 @@ import numpy as np
 from dnnkit.backend import Array, Shape
 from dnnkit.course.checker.catalogue import Exercise
 from dnnkit.course.checker.definition import call_by_name
-from dnnkit.ops.window import Window
+from dnnkit.ops.window import Window, im2col
 
 ORDERS = ("window by window", "tap by tap")
 
 
 def gather(window: Window, x: Array, size: Shape, fill: float = 0.0) -> Array:
-    """Pad an input, and return its windows: (N, C, taps, *size)."""
-    padded = np.pad(x, ((0, 0), (0, 0), *window.padding), constant_values=fill)
-    return np.stack([padded[region] for _, region in window.taps(size)], axis=2)
+    """Return the first `size` windows of `im2col`. A wrong stride gives more windows than that."""
+    return im2col(x, window, fill)[..., *map(slice, size)]
 
 
 def scatter(

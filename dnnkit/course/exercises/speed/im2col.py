@@ -10,6 +10,7 @@ from dnnkit.course.checker.catalogue import exercise
 from dnnkit.course.checker.probes import numbers
 from dnnkit.course.exercises.layers.windows import ORDERS, gather, scatter, spread, without_stride
 from dnnkit.course.exercises.loops import add_early_return
+from dnnkit.ops import window as ops
 from dnnkit.ops.window import Window
 
 _GEOMETRIES = [  # the input's shape, kernel_size, stride, padding
@@ -43,7 +44,7 @@ def images(rng: np.random.Generator) -> Iterator[tuple[Any, ...]]:
 def im2col(x: Array, kernel_size: int, stride: int, padding: int) -> Array:
     """(N, C, H, W) → (N, C · kernel_size², windows): a column for each window."""
     window = _square(kernel_size, stride, padding)
-    return _columns(gather(window, x, window.output_size(x.shape[2:])))
+    return _columns(ops.im2col(x, window))
 
 
 @im2col.mistake("Your windows are rows; each should be a column.")
@@ -110,7 +111,8 @@ def col2im(
     columns: Array, input_shape: Shape, kernel_size: int, stride: int, padding: int
 ) -> Array:
     """The transpose of `im2col`: each column is added back into its window."""
-    return spread(*_pieces(_square(kernel_size, stride, padding), columns, input_shape))
+    window, pieces, _ = _pieces(_square(kernel_size, stride, padding), columns, input_shape)
+    return ops.col2im(pieces, window, input_shape)
 
 
 def _col2im_mistake(sentence: str, wrong: Any) -> None:
@@ -145,7 +147,7 @@ def _first_windows(
     columns: Array, input_shape: Shape, kernel_size: int, stride: int, padding: int, first: Any
 ) -> Array:
     window, pieces, _ = _pieces(_square(kernel_size, stride, padding), columns, input_shape)
-    return spread(window, first(pieces), input_shape)
+    return ops.col2im(first(pieces), window, input_shape)
 
 
 add_early_return(col2im, "result", _first_windows, axes=5)
