@@ -160,8 +160,9 @@ def test_a_race_is_stopped_inside_an_endless_loop_and_frees_the_lock():
 
     @dk.algorithm("conv", "forward")
     def endless(problem, x, w):
+        began.set()
         while True:
-            began.set()
+            pass
 
     def race():
         try:

@@ -373,14 +373,13 @@ def test_the_race_follows_a_new_algorithm_and_its_mended_helper(notebook, file):
 
 
 ENDLESS = """
-import threading
-running = threading.Event()
+running = set()  # not an Event, whose lock an exception at any line could leave held
 
 @dk.algorithm("conv", "forward")
 def endless(problem, x, w):
     try:
         while True:
-            running.set()
+            running.add(1)
     finally:
         running.clear()
 """
@@ -391,10 +390,10 @@ def test_a_race_ends_on_stop_on_interrupt_and_when_its_output_is_cleared(noteboo
     from lab_driver import expect, wait_until
 
     def race_until(stop):
-        wait_until(lambda: notebook.value("running.is_set()"), "the race to start")
+        wait_until(lambda: notebook.value("bool(running)"), "the race to start")
         stop()
         wait_until(lambda: not notebook.value("dk.backend.lock.is_wanted"), "the race to end")
-        assert not notebook.value("running.is_set()")
+        assert not notebook.value("bool(running)")
 
     cell = show(notebook, file, ENDLESS)
     try:
