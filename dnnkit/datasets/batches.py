@@ -1,4 +1,4 @@
-"""Batches. A split stays on the device as bytes, and each batch is converted when it is needed.
+"""Batches of a split, which is the training or the test set. It stays on the device as bytes.
 
 An epoch's order and augmentation are a table, which is made from the seed and the epoch's number.
 So a batch depends only on the step's number, and there is no data loader with a state to save.
@@ -33,7 +33,9 @@ class Batches:
             ) from None
         self.data, self.device, self.count = data, device, len(split)
         self.augment: Augment | None = None
-        self.table = xp.zeros((self.count, 6), np.int32)  # an example, then `Augment.draw`'s row
+        # A row for each place in the epoch: which example goes there, and how it is augmented
+        # (shift down, shift right, flip, and the top and left of the square that is cut out).
+        self.table = xp.zeros((self.count, 6), np.int32)
         self.table[:, 0] = xp.arange(self.count)
         mean, std = data.mean.astype(np.float64), data.std.astype(np.float64)
         self.standardise = xp.asarray([1 / (255 * std), -mean / std])  # a scale and a shift
@@ -47,25 +49,36 @@ class Batches:
             order = random.hashed(self.count, self.device, seed, epoch, _ORDER).argsort()
             self.table[:, 0], self.table[:, 1:] = order, 0
             if augment:
-                size, keys = self.images.shape[2:], (seed, epoch, _AUGMENTATION)
-                self.table[:, 1:] = augment.draw(self.count, size, self.device, *keys)
+                image_size, keys = self.images.shape[2:], (seed, epoch, _AUGMENTATION)
+                self.table[:, 1:] = augment.draw(self.count, image_size, self.device, *keys)
             self.augment, self._shuffled_for = augment, (seed, epoch, augment)
 
     def take(
-        self, step: int, batch_size: int, size: int, dtype: np.dtype, layout: str, raw: bool = False
+        self,
+        step: int,
+        batch_size: int,
+        size: int,
+        dtype: np.dtype,
+        layout: str,
+        as_target: bool = False,
     ) -> tuple[Array, Array]:
-        """The first `size` images and labels of a step's batch. After the last comes the first.
+        """The images and labels of a step's batch, in batches of `batch_size` images.
 
-        The images are standardised. With `raw`, they are between 0 and 1 and have no cutout.
+        `size` says how many to return. If the split ends before that, it goes on from its start.
+        The images are standardised. `as_target` gives what a reconstruction is compared with:
+        pixels from 0 to 1, with no square cut out.
         """
         xp, steps_per_epoch = backend.namespace(self.device), math.ceil(self.count / batch_size)
-        rows = self.table[(step % steps_per_epoch * batch_size + xp.arange(size)) % self.count]
+        start = (step % steps_per_epoch) * batch_size
+        rows = self.table[(start + xp.arange(size)) % self.count]
         pixels = self.images[rows[:, 0]]  # (N, C, H, W), as bytes
         if self.augment:
             pixels = self.augment.shift_and_flip(pixels, rows[:, 1:])
         wide = np.float64 if dtype == np.float64 else np.float32
-        scale, shift = (self.unit_range if raw else self.standardise).astype(wide)[..., None, None]
+        scale, shift = (self.unit_range if as_target else self.standardise).astype(wide)[
+            ..., None, None
+        ]
         x = backend.convert(pixels, layout=layout) * scale + shift
-        if self.augment and not raw:
+        if self.augment and not as_target:
             self.augment.cut_out(x, rows[:, 1:])
         return backend.convert(x, dtype, layout), self.labels[rows[:, 0]]

@@ -1,4 +1,4 @@
-"""Layers that keep their input's shape. Each derivative stands under its function.
+"""Activation layers. `forward` is the function, and `backward` its derivative.
 
 Some take `inplace`, as PyTorch's do. It only saves memory there, so here it changes nothing.
 """
@@ -14,11 +14,11 @@ from dnnkit.nn.layer import Layer, one_shape, wrong_shape
 class Activation(Layer, built_in=True):
     """The base class of the layers in this file."""
 
-    x: Array  # the last input, saved for backward
-    y: Array  # the last output
+    # The last input and output. Backward needs one of them; a subclass may use the other.
+    x: Array
+    y: Array
 
-    def output_shape(self, *input_shapes: Shape) -> Shape:
-        return one_shape(self, input_shapes)
+    output_shape = one_shape  # the same as the input's
 
 
 class ReLU(Activation, built_in=True):
@@ -85,7 +85,7 @@ class Softmax(Activation, built_in=True):
         return self.y * (dy - (dy * self.y).sum(axis=self.dim, keepdims=True))
 
     def output_shape(self, *input_shapes: Shape) -> Shape:
-        shape = one_shape(self, input_shapes)
+        shape = one_shape(self, *input_shapes)
         if not -len(shape) <= self.dim < len(shape):
             raise wrong_shape(self, f"an input with an axis {self.dim}", shape)
         return shape
@@ -117,6 +117,7 @@ class Dropout(Activation, built_in=True):
         self.mask = None
         if not self.training:
             return x
+        # `p` is checked again, because it can be changed between steps.
         kept = random.draw(x.shape, backend.device_of(x)) >= fraction("p", self.p)
         self.mask = kept.astype(x.dtype) * (1 / (1 - self.p) if self.p < 1 else 0.0)
         return x * self.mask

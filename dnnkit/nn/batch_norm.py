@@ -114,7 +114,7 @@ class BatchNorm(Layer, built_in=True):
         )
 
     def output_shape(self, *input_shapes: Shape) -> Shape:
-        shape = one_shape(self, input_shapes)
+        shape = one_shape(self, *input_shapes)
         ranks = (len(self.features) + 1,) if self.per_activation else self.ranks
         sizes = zip(shape[1:], self.features, strict=False)
         if len(shape) not in ranks or any(came != wanted for came, wanted in sizes):

@@ -63,16 +63,16 @@ class Conv(Layer, built_in=True):
     def forward(self, x: Array) -> Array:
         self.x = x
         y = conv(x, self.weight.data, self.window, self.groups)
-        return y + self.bias.data.reshape(-1, *[1] * self.ndim) if self.bias else y
+        return y + self.bias.data.reshape(-1, *[1] * self.ndim) if self.bias is not None else y
 
     def backward(self, dy: Array) -> Array:
         self.weight.grad = conv_backward_weights(self.x, dy, self.window, self.groups)
-        if self.bias:
+        if self.bias is not None:
             self.bias.grad = dy.sum(axis=(0, *range(2, dy.ndim)))
         return conv_backward_data(dy, self.weight.data, self.x.shape, self.window, self.groups)
 
     def output_shape(self, *input_shapes: Shape) -> Shape:
-        shape = one_shape(self, input_shapes)
+        shape = one_shape(self, *input_shapes)
         if len(shape) != self.ndim + 2 or shape[1] != self.in_channels:
             expected = f"shape (N, {self.in_channels}, {axis_names(self.ndim)})"
             raise wrong_shape(self, expected, shape)
@@ -147,17 +147,18 @@ class ConvTranspose(Conv, built_in=True):
         self.x = x
         shape = (len(x), self.out_channels, *self._output_size(x.shape[2:]))
         y = conv_backward_data(x, self.weight.data, shape, self.window, self.groups)
-        return y + self.bias.data.reshape(-1, *[1] * self.ndim) if self.bias else y
+        return y + self.bias.data.reshape(-1, *[1] * self.ndim) if self.bias is not None else y
 
     def backward(self, dy: Array) -> Array:
         dx = conv(dy, self.weight.data, self.window, self.groups)
-        # Output padding of a whole stride or more makes room for windows that x does not have.
-        extra = [(0, ours - its) for ours, its in zip(dx.shape, self.x.shape, strict=True)]
+        # If output_padding is at least the stride, this dx is larger than x. Then x is padded with
+        # zeros to the same size, and dx is cropped.
+        extra = [(0, large - small) for large, small in zip(dx.shape, self.x.shape, strict=True)]
         x = backend.namespace(dy).pad(self.x, extra)
         self.weight.grad = conv_backward_weights(dy, x, self.window, self.groups)
-        if self.bias:
+        if self.bias is not None:
             self.bias.grad = dy.sum(axis=(0, *range(2, dy.ndim)))
-        return dx[*map(slice, self.x.shape)]
+        return dx[tuple(slice(0, size) for size in self.x.shape)]
 
     def _weight_channels(self) -> tuple[int, int]:
         return self.in_channels, self.out_channels // self.groups

@@ -1,4 +1,4 @@
-"""A model is a directed graph of layers without cycles. `Graph.backward` is backpropagation."""
+"""A model is a graph of layers, and `Sequential` is the simplest one. See `Graph.backward`."""
 
 import itertools
 from collections.abc import Sequence
@@ -25,7 +25,7 @@ class Node:
     def title(self) -> str:
         return title(self.layer)
 
-    def locate(self, error: Exception) -> Exception:
+    def with_place(self, error: Exception) -> Exception:
         """The error of this node's layer, with its place in the model added."""
         if type(error) not in (ValueError, TypeError) or not is_built_in(type(self.layer)):
             error.add_note(f"in layer {self.name}, {self.title}")
@@ -33,7 +33,7 @@ class Node:
         sources = (f"{s.name}, {s.title}" if s.layer else f"the {s.name}" for s in self.inputs)
         return type(error)(f"layer {self.name} (after {' and '.join(sources)}): {error}")
 
-    def input_gradients(self, returned: Any, specs: Sequence[Any]) -> list[Array]:
+    def checked_gradients(self, returned: Any, specs: Sequence[Any]) -> list[Array]:
         """Check what the layer's backward returned against the `specs` of its inputs."""
         gradients = list(returned) if isinstance(returned, tuple | list) else [returned]
         if len(gradients) != len(specs) or not all(map(ArraySpec.of, gradients)):
@@ -80,28 +80,30 @@ class Graph(Layer, built_in=True, checked=False):
     # ---- Running
 
     def forward(self, *inputs: Array) -> Array:
-        values = self.bind(inputs)
+        values = self.bind(inputs)  # from each node to its array
         for node in self.layer_nodes:
             arguments = [values[source] for source in node.inputs]
             try:
                 y = node.layer.forward(*arguments)
             except Exception as error:
-                raise node.locate(error) from error.__cause__
+                raise node.with_place(error) from error.__cause__
             values[node] = _in_format(y, ArraySpec.of(arguments[0]))
         self._specs.update((node, ArraySpec.of(value)) for node, value in values.items())
         return values[self.output_node]
 
     def backward(self, dy: Array) -> Any:
-        """Visit the layers in reverse. A node that several layers read gets the sum of theirs."""
-        collect(self, Layer)  # refuses a layer or a parameter that is in two places
-        gradients = {self.output_node: dy}
+        """Visit the layers in reverse. If several layers read one array, their dx are added."""
+        collect(self, Layer)  # only a check: no layer or parameter may be in two places
+        gradients = {self.output_node: dy}  # from each node to the gradient of its array
         for node in reversed(self.layer_nodes):
             try:
                 returned = node.layer.backward(gradients.pop(node))
             except Exception as error:
-                raise node.locate(error) from error.__cause__
+                raise node.with_place(error) from error.__cause__
             specs = [self._specs.get(source) for source in node.inputs]
-            for source, dx in zip(node.inputs, node.input_gradients(returned, specs), strict=True):
+            for source, dx in zip(
+                node.inputs, node.checked_gradients(returned, specs), strict=True
+            ):
                 if source in gradients:
                     dx = backend.add(gradients[source], dx, node.layer.layout)
                 gradients[source] = dx
@@ -289,7 +291,7 @@ def _shape_of(node: Node, shapes: dict[Node, Shape]) -> Shape:
     try:
         return infer_shape(node.layer, *(shapes[source] for source in node.inputs))
     except Exception as error:
-        raise node.locate(error) from error.__cause__
+        raise node.with_place(error) from error.__cause__
 
 
 def _check_is_layer(layer: object, name: str) -> None:

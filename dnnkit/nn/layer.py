@@ -205,7 +205,7 @@ class Layer:
 Layer.built_in_class = Layer
 
 
-# ---- The checks around a built-in layer's passes
+# ---- The checks around a built-in layer's passes. `Layer.__init_subclass__` puts them there.
 
 
 def _check_forward(forward: Callable[..., Array], name: str) -> Callable[..., Array]:
@@ -213,24 +213,24 @@ def _check_forward(forward: Callable[..., Array], name: str) -> Callable[..., Ar
 
     @functools.wraps(forward)
     def checked_forward(self: Layer, *inputs: Array) -> Array:
-        if (calls := user_code.calls.get()) is not None:
+        if (calls := user_code.calls.get()) is not None:  # a layer of yours is calling this one
             calls.append((self, name))
         specs = [check_floats(self, x) for x in inputs]
         self.built_in_class.output_shape(self, *[x.shape for x in inputs])  # checks the shapes
         # A layer with parameters takes only its own format. The others follow their input.
-        wanted: Any = self if self._members(Buffer) else specs[0]
+        dtype, device = (self.dtype, self.device) if self._members(Buffer) else specs[0][1:]
         for spec in specs:
-            if (spec.dtype, spec.device) != (wanted.dtype, wanted.device):
+            if (spec.dtype, spec.device) != (dtype, device):
                 raise TypeError(
-                    f"{title(self)} expected {wanted.dtype.name} on {wanted.device}, but got "
+                    f"{title(self)} expected {dtype.name} on {device}, but got "
                     f"{spec}; convert the input, or move the layer with .to(device, dtype)"
                 )
-        if self.fast_version:
+        if self.fast_version:  # the engine has given this layer faster code
             y = self.fast_version.forward(self, *inputs)
         else:
             y = forward(self, *(map(backend.widen, inputs) if self._widens else inputs))
-        self._output = ArraySpec(y.shape, wanted.dtype, wanted.device)
-        return backend.convert(y, wanted.dtype, self.layout)
+        self._output = ArraySpec(y.shape, dtype, device)
+        return backend.convert(y, dtype, self.layout)
 
     return checked_forward
 
@@ -243,7 +243,7 @@ def _check_backward(backward: Callable[..., Any], name: str) -> Callable[..., An
         if "_needs_numpy" in vars(self) and backend.device_of(dy) == "cuda":
             # A subclass's own forward ran on the CPU, so what it saved is there.
             return user_code.call_on_any_device(self, lambda dy: checked_backward(self, dy), (dy,))
-        if (calls := user_code.calls.get()) is not None:
+        if (calls := user_code.calls.get()) is not None:  # a layer of yours is calling this one
             calls.append((self, name))
         expected, given = self._output, ArraySpec.of(dy)
         if expected is None and type(self).forward is self.built_in_class.forward:
@@ -276,7 +276,7 @@ def wrong_shape(layer: Layer, expected: str, *shapes: Shape) -> ValueError:
     return ValueError(f"{title(layer)} expected {expected}, but got {got}")
 
 
-def one_shape(layer: Layer, shapes: tuple[Shape, ...]) -> Shape:
+def one_shape(layer: Layer, *shapes: Shape) -> Shape:
     """The shape of the input, for a layer that takes only one."""
     if len(shapes) != 1:
         raise ValueError(f"{title(layer)} expected one input, but got {len(shapes)}")

@@ -32,17 +32,17 @@ class Linear(Layer, built_in=True):
     def forward(self, x: Array) -> Array:
         self.x = x
         y = x @ self.weight.data.T
-        return y + self.bias.data if self.bias else y
+        return y + self.bias.data if self.bias is not None else y
 
     def backward(self, dy: Array) -> Array:
-        rows = dy.reshape(-1, self.out_features)  # any axes between N and the last join the batch
+        rows = dy.reshape(-1, self.out_features)  # (N, ..., out) becomes a matrix
         self.weight.grad = rows.T @ self.x.reshape(-1, self.in_features)
-        if self.bias:
+        if self.bias is not None:
             self.bias.grad = rows.sum(axis=0)
         return dy @ self.weight.data
 
     def output_shape(self, *input_shapes: Shape) -> Shape:
-        shape = one_shape(self, input_shapes)
+        shape = one_shape(self, *input_shapes)
         if not shape or shape[-1] != self.in_features:
             hint = " (is a Flatten missing?)" if len(shape) > 2 else ""
             raise wrong_shape(self, f"shape (N, {self.in_features}){hint}", shape)
@@ -65,4 +65,4 @@ class HalfLinear(Linear, built_in=True):
         rows = backend.convert(x.reshape(-1, self.in_features), FLOAT16)
         y = backend.matmul(rows, backend.convert(self.weight.data, FLOAT16).T)  # in float32
         y = y.reshape(*x.shape[:-1], self.out_features)
-        return y + self.bias.data if self.bias else y
+        return y + self.bias.data if self.bias is not None else y

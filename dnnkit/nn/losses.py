@@ -19,7 +19,7 @@ class Loss:
     forward(output, target)   returns the mean loss, and keeps what backward will need
     backward()                returns the gradient of that mean with respect to the output
 
-    Both are in float32 even for half outputs: the gradient is scaled before it is rounded.
+    Both results are in float32, even if the output is in a half format.
     """
 
     def forward(self, output: Array, target: Array) -> Array:
@@ -71,6 +71,8 @@ class Loss:
 
 class CrossEntropyLoss(Loss, built_in=True):
     """−log softmax(logits)[label], for logits (N, classes) and integer labels (N,).
+
+    Logits are the model's scores for the classes. The softmax turns them into probabilities.
 
     The softmax is part of the loss, because together their gradient is just probabilities − target.
     `label_smoothing` moves that fraction of the target from the label to all classes equally.

@@ -13,7 +13,7 @@ from dnnkit.backend.dtypes import FLOAT32, FLOAT64
 class Buffer:
     """An array that is saved with the model but not trained, such as a running mean.
 
-    Assigning to `data` copies into the existing memory, because CUDA graphs use that address.
+    Assigning to `data` copies into the existing array, because the engine keeps its address.
     """
 
     def __init__(self, data: Array) -> None:
@@ -50,7 +50,7 @@ class Buffer:
     def __setattr__(self, name: str, value: Any) -> None:
         is_unknown = not name.startswith("_") and not hasattr(type(self), name)
         if is_unknown and type(self) in (Buffer, Parameter):
-            raise unknown_attribute(self, name, ("data", "grad", "frozen"))
+            raise unknown_attribute(self, name, [n for n in dir(self) if n[0] != "_"])
         super().__setattr__(name, value)
 
     def __repr__(self) -> str:
@@ -65,7 +65,10 @@ class Counter(Buffer):
 
 
 class Parameter(Buffer):
-    """An array that is trained. `backward` sets its `grad`, unless it is `frozen`."""
+    """An array that is trained. `backward` sets its `grad`.
+
+    If it is `frozen`, setting `grad` does nothing, so a layer's `backward` need not check that.
+    """
 
     frozen = False
 
@@ -90,5 +93,7 @@ def _overwrite(target: Array, values: Array, what: str) -> None:
     if type(values) is not type(target):
         values = backend.to_device(values, backend.device_of(target))
     if values.shape != target.shape:
-        raise ValueError(f"{what} has shape {target.shape} and cannot be set to {values.shape}")
+        raise ValueError(
+            f"{what} has shape {target.shape} and cannot be set to an array of shape {values.shape}"
+        )
     target[...] = values

@@ -48,7 +48,7 @@ class Pool(Layer, built_in=True):
         return replace(self.window, padding=tuple(padding))
 
     def output_shape(self, *input_shapes: Shape) -> Shape:
-        shape = one_shape(self, input_shapes)
+        shape = one_shape(self, *input_shapes)
         if len(shape) != self.ndim + 2:
             raise wrong_shape(self, f"shape (N, C, {axis_names(self.ndim)})", shape)
         size = self.window_for(shape).output_size(shape[2:])

@@ -36,7 +36,7 @@ class Reshape(View, built_in=True):
             raise ValueError(f"only one size may be -1, not as in {shape}")
 
     def output_shape(self, *input_shapes: Shape) -> Shape:
-        shape = one_shape(self, input_shapes)
+        shape = one_shape(self, *input_shapes)
         count, given = math.prod(shape[1:]), abs(math.prod(self.shape))
         sizes = tuple(count // given if size == -1 else size for size in self.shape)
         if math.prod(sizes) != count:
@@ -52,7 +52,7 @@ class Flatten(View, built_in=True):
         self.start_dim, self.end_dim = start_dim, end_dim
 
     def output_shape(self, *input_shapes: Shape) -> Shape:
-        shape = one_shape(self, input_shapes)
+        shape = one_shape(self, *input_shapes)
         dims = (self.start_dim, self.end_dim)
         start, end = (dim + len(shape) if dim < 0 else dim for dim in dims)
         if not 0 <= start <= end < len(shape):

@@ -81,7 +81,7 @@ class Upsample(Resize, built_in=True):
         return [a / b if b / a in plain else 1 / factor for a, b, factor in axes]
 
     def output_shape(self, *input_shapes: Shape) -> Shape:
-        shape = one_shape(self, input_shapes)
+        shape = one_shape(self, *input_shapes)
         axes = len(shape) - 2
         if axes not in _SPATIAL_AXES[self.mode] or len(self._factors(axes)) != axes:
             raise wrong_shape(self, "as many spatial axes as its mode and factors have", shape)
@@ -104,7 +104,7 @@ class AdaptiveAvgPool(Resize, built_in=True):
         self.output_size = per_axis("output_size", output_size, self.ndim)
 
     def output_shape(self, *input_shapes: Shape) -> Shape:
-        shape = one_shape(self, input_shapes)
+        shape = one_shape(self, *input_shapes)
         if len(shape) != self.ndim + 2:
             raise wrong_shape(self, f"shape (N, C, {axis_names(self.ndim)})", shape)
         return (*shape[:2], *self.output_size)

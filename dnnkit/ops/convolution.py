@@ -2,9 +2,11 @@
 
     y = W · columns          d columns = Wᵀ · dy          dW = dy · columnsᵀ
 
-x is (N, C, *size), w is (K, C / G, *kernel), and y is (N, K, *output). With G groups, each group
-of filters reads only its own group of channels, so there is one product for each group. Below,
-P is the number of output positions, and the shapes in the comments are for one group.
+x is (N, C, *size): N images of C channels. w is (K, C, *kernel): K filters. y is (N, K, *output),
+and has P positions in each channel.
+
+`groups` is usually 1, and that is the 1 in the shapes below. With G groups, the channels and the
+filters are divided into G parts, and each part has its own product.
 """
 
 import math

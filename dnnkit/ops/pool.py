@@ -45,7 +45,7 @@ def avg_pool_backward(dy: Array, input_shape: Shape, window: Window, divisor: Ar
 
 
 def avg_pool_divisor(x: Array, window: Window, counted: tuple[tuple[int, int], ...]) -> Array:
-    """For each window, how many taps lie on `x` or on the `counted` part of its padding."""
+    """For each window, how many values it averages. `counted` is the padding that counts too."""
     xp, dtype = backend.namespace(x), backend.accumulator(x.dtype)
     divisor = xp.ones((), dtype)
     for axis, outputs in enumerate(window.output_size(x.shape[2:])):

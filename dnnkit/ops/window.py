@@ -1,6 +1,12 @@
 """The sliding window of convolution and pooling, in any number of dimensions.
 
-A *tap* is one position inside the window: a 3×3 kernel has nine taps.
+A *tap* is one position inside the window: a 3×3 kernel has nine taps. For example, a 2×2 window
+has four positions on a 3×3 image, and `im2col` gives one column for each position:
+
+    a b c        tap 0:  a b d e
+    d e f        tap 1:  b c e f
+    g h i        tap 2:  d e g h
+                 tap 3:  e f h i
 """
 
 import itertools
@@ -48,7 +54,7 @@ class Window:
 
     def taps(self, output_size: Shape) -> list[tuple[Shape, Region]]:
         """Each tap, with the slice of the padded input that it reads while the window slides."""
-        taps = []
+        taps = []  # along one axis, tap t reads n values: from t · dilation, in steps of the stride
         for tap in itertools.product(*map(range, self.kernel)):
             axes = zip(tap, self.dilation, self.stride, output_size, strict=True)
             region = (slice(t * d, t * d + (n - 1) * s + 1, s) for t, d, s, n in axes)

@@ -28,7 +28,8 @@ class ParameterState:
 
 
 class Optimizer:
-    """A rule for changing weights. A subclass names its `slots`, and writes one method:
+    """A rule for changing weights. `slots` names the arrays that it keeps for each parameter, such
+    as SGD's velocity. A subclass sets `slots`, and writes one method:
 
         update(w, g, lr, t, *slots)
 
@@ -76,7 +77,7 @@ class Optimizer:
 
     @property
     def lr(self) -> float:
-        """The learning rate. A trainer multiplies it by its schedule's value."""
+        """The learning rate. In a trainer's step, it includes the schedule: see schedules.py."""
         return self._lr * lr_factor.get()
 
     @lr.setter

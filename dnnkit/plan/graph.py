@@ -39,7 +39,7 @@ class PlanNode(Node):
         try:
             return function(*arguments)
         except Exception as error:
-            raise self.locate(error) from error.__cause__
+            raise self.with_place(error) from error.__cause__
 
 
 class PlanGraph:
@@ -103,7 +103,7 @@ class PlanGraph:
             if node.needs_dx:
                 specs = [spec._replace(shape=source.shape) for source in node.inputs]
                 for source, dx in zip(
-                    node.inputs, node.input_gradients(returned, specs), strict=True
+                    node.inputs, node.checked_gradients(returned, specs), strict=True
                 ):
                     if source in gradients:
                         dx = backend.add(gradients[source], dx, node.layer.layout)

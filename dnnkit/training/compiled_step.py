@@ -1,6 +1,7 @@
 """The fast version of step.py. It runs a plan, and on a GPU the whole step is one CUDA graph."""
 
 import contextlib
+import dataclasses
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -29,7 +30,7 @@ class CompiledStep(PlainStep):
     """All that is compiled for one set of settings. When they change, a trainer makes a new one."""
 
     def __init__(self, plain: PlainStep) -> None:
-        super().__init__(**vars(plain))
+        super().__init__(*_settings(plain))
         self.deterministic, on_gpu = random.deterministic.get(), self.model.device == "cuda"
         has_kernel = (
             on_gpu and type(self.optimizer) in BUILT_IN_OPTIMIZERS and trainable(self.model)
@@ -66,13 +67,13 @@ class CompiledStep(PlainStep):
         return contextlib.nullcontext(self.plan(size, training))
 
     def train(
-        self, first: int, size: int, schedule: Sequence[float], scale: LossScale, history: History
+        self, first: int, size: int, lr_factors: Sequence[float], scale: LossScale, history: History
     ) -> None:
         if self.update is None:
-            return super().train(first, size, schedule, scale, history)
+            return super().train(first, size, lr_factors, scale, history)
         plan, update, rows_before = self.plan(size, True), self.update, len(history)
 
-        def step() -> None:
+        def gpu_step() -> None:
             x, labels, pixels = self.batch(update.step, size, plan.layout)
             with random.stream(self.seed, update.step, 0):
                 output = plan.forward(x)
@@ -87,19 +88,19 @@ class CompiledStep(PlainStep):
         def record() -> None:
             history.append(update.end()[len(history) - rows_before :])
 
-        update.begin(first, [self.optimizer.lr * factor for factor in schedule], scale)
+        update.begin(first, [self.optimizer.lr * factor for factor in lr_factors], scale)
         try:
             if not plan.why_not_captured and size not in self.graphs:
-                loader.precompile(step)
+                loader.precompile(gpu_step)
                 update.restore_statistics()  # array code has written meaningless values there
-            for _ in schedule:
+            for _ in lr_factors:
                 if replay := self.graphs.get(size):
                     replay()
                     continue
                 with np.errstate(all="ignore"):
-                    step()
+                    gpu_step()
                 if self.recorder and not plan.why_not_captured:  # now its kernels are compiled
-                    self.graphs[size] = self.recorder.capture(step)
+                    self.graphs[size] = self.recorder.capture(gpu_step)
             record()
         except BaseException:  # after an interrupt too, the history must agree with the weights
             record()
@@ -117,9 +118,13 @@ def fused_loss(
     return objective(output, labels, pixels, scale.astype(backend.accumulator(output.dtype)))
 
 
+def _settings(step: PlainStep) -> list[Any]:
+    return [getattr(step, field.name) for field in dataclasses.fields(step)]
+
+
 def signature(step: PlainStep) -> list[Any]:
     """Everything that a compiled step depends on, except the rate and the loss scale."""
-    found: list[Any] = [*vars(step).values(), random.deterministic.get()]
+    found: list[Any] = [*_settings(step), random.deterministic.get()]
     modes, updates = [], []
     for part in collect(step.model, object).values():
         if isinstance(part, nn.Layer):

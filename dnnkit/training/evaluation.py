@@ -43,7 +43,9 @@ def outputs_for(step: PlainStep, batches: Batches) -> Array:
 def evaluate(step: PlainStep, batches: Batches) -> Evaluation:
     objective, outputs, pixels = step.objective, outputs_for(step, batches), None
     if not objective.classifies:
-        pixels, _ = batches.take(0, batches.count, batches.count, outputs.dtype, "NCHW", raw=True)
+        pixels, _ = batches.take(
+            0, batches.count, batches.count, outputs.dtype, "NCHW", as_target=True
+        )
     with np.errstate(all="ignore"):
         targets = objective.targets(outputs, batches.labels, pixels)
         loss = float(objective.loss.forward(outputs, targets))

@@ -1,7 +1,8 @@
 """The training loop: it repeats the step of step.py, epoch after epoch.
 
-Steps are taken in short series. Between two series the lock is free, so the progress bar, the
-dashboard and other cells can run. trainer.py adds the constructor, checks, probes and checkpoints.
+Steps are taken in short series. During a series, other threads wait for `backend.lock`. Between
+two series, the dashboard and a notebook's other cells can use the model.
+trainer.py adds the constructor, checks, probes and checkpoints.
 """
 
 import contextlib
@@ -44,8 +45,8 @@ class Loop:
 
     _objective: Objective
     _scale: LossScale
-    _skipped_batches: int = 0  # see `epoch`
-    _skipped_fraction: float = 0.0
+    _batch_offset: int = 0  # see `epoch`
+    _offset_fraction: float = 0.0
 
     # trainer.py provides these.
     _cache: Any
@@ -68,46 +69,49 @@ class Loop:
 
         With `evaluate`, each epoch ends with a test. That is the default unless `steps` is given.
         """
-        left = self.steps_for(epochs, steps)
+        steps_left = self.steps_for(epochs, steps)
+        if evaluate is None:
+            evaluate = steps is None
         device = devices.describe(self.model.device) if progress else ""
-        with tqdm(
-            desc=device, total=left, unit="step", file=sys.stdout, disable=not progress
-        ) as bar:
-            try:
-                while left:
-                    bar.update(taken := self._train(left, seconds=0.1))
-                    left -= taken
-                    if (
-                        steps is None if evaluate is None else evaluate
-                    ) and not self.batch_in_epoch:
-                        self.evaluate()
-                    if progress:
-                        bar.set_postfix_str(self._status(), refresh=False)
-            finally:  # after an interrupt too
-                if self._autosave:
-                    self.autosave_now()
+        bar = tqdm(
+            desc=device, total=steps_left, unit="step", file=sys.stdout, disable=not progress
+        )
+        try:
+            while steps_left > 0:
+                taken = self._train(steps_left, seconds=0.1)
+                steps_left -= taken
+                if evaluate and self.batch_in_epoch == 0:  # an epoch has just ended
+                    self.evaluate()
+                if progress:
+                    bar.set_postfix_str(self._status(), refresh=False)
+                    bar.update(taken)
+        finally:  # after an interrupt too
+            bar.close()
+            if self._autosave:
+                self.autosave_now()
         return self.history
 
     def advance(self, steps: int = 1) -> int:
         """Take at most this many steps, for about 20 ms. Returns how many were taken."""
         return self._train(whole("steps", steps), seconds=0.02)
 
-    def _train(self, most: int, seconds: float) -> int:
-        """Take steps for about this long, within one epoch and with one batch size."""
-        with self._working() as step:
-            before = len(self.history)
-            first = before + self._skipped_batches  # the number of the next batch
-            epoch, place = divmod(first, self.steps_per_epoch)
-            left = step.batches.count - place * self.batch_size
-            size = min(left, self.batch_size)
-            affordable = 1 + int(seconds / self._cache.seconds_per_step)
-            count = min(most, left // size, affordable, _MOST_STEPS)
-            schedule = [*map(self._schedule_at, range(before, before + count))]
+    def _train(self, max_steps: int, seconds: float) -> int:
+        """Take a series of steps, within one epoch and of one batch size. Returns how many."""
+        with self._runner() as runner:
+            steps_done = len(self.history)
+            first_batch = steps_done + self._batch_offset
+            epoch, batch_in_epoch = divmod(first_batch, self.steps_per_epoch)
+            runner.batches.shuffle(self.seed, epoch, self.augment)
 
-            step.batches.shuffle(self.seed, epoch, self.augment)
+            images_left = runner.batches.count - batch_in_epoch * self.batch_size
+            size = min(images_left, self.batch_size)  # an epoch's last batch can be smaller
+            steps_in_time = 1 + int(seconds / self._cache.seconds_per_step)
+            count = min(max_steps, images_left // size, steps_in_time, _MOST_STEPS)
+            lr_factors = [*map(self._schedule_at, range(steps_done, steps_done + count))]
+
             began = time.perf_counter()
-            step.train(first, size, schedule, self._scale, self.history)
-            if len(self.history) < before + count:
+            runner.train(first_batch, size, lr_factors, self._scale, self.history)
+            if len(self.history) < steps_done + count:
                 raise FloatingPointError(
                     f"step {self.step + 1:,} gave a loss or a gradient that is not finite, and was "
                     "not taken; try a lower learning rate, or call trainer.probe() to see where it "
@@ -121,13 +125,13 @@ class Loop:
 
     def evaluate(self) -> evaluation.Evaluation:
         """Test the model on `data.test`, and add the result to the history."""
-        with self._working() as step:
+        with self._runner() as step:
             result = evaluation.evaluate(step, self._batches(self.data.test))
             self.history.add_score(Score(self.step, result.loss, result.accuracy))
         return result
 
     @contextlib.contextmanager
-    def _working(self) -> Iterator[PlainStep]:
+    def _runner(self) -> Iterator[PlainStep]:
         """Take the lock, and give the plain or the compiled step for the present settings."""
         # Sums round differently with each number of threads, so a deterministic run uses one.
         one_thread = self.deterministic and self.model.device == "cpu"
@@ -180,22 +184,22 @@ class Loop:
     def epoch(self) -> float:
         """How many epochs have been trained, with the fraction of this one.
 
-        New data has another number of steps in an epoch. So when the data is replaced, batches are
-        counted as skipped, and the epoch and the schedule go on from where they were.
+        New data has another number of steps in an epoch. So when the data is replaced, an offset is
+        added to the step's number, and the epoch and the schedule go on from where they were.
         """
         return self._epoch_at(self.step)
 
     def _epoch_at(self, step: int) -> float:
-        return (step + self._skipped_batches + self._skipped_fraction) / self.steps_per_epoch
+        return (step + self._batch_offset + self._offset_fraction) / self.steps_per_epoch
 
     def _set_epoch(self, epoch: float) -> None:
-        skipped = round(epoch * self.steps_per_epoch - self.step, 6)
-        self._skipped_batches, self._skipped_fraction = math.floor(skipped), skipped % 1
+        offset = round(epoch * self.steps_per_epoch - self.step, 6)
+        self._batch_offset, self._offset_fraction = math.floor(offset), offset % 1
 
     @property
     def batch_in_epoch(self) -> int:
         """Which batch of the epoch comes next, counted from 0."""
-        return (self.step + self._skipped_batches) % self.steps_per_epoch
+        return (self.step + self._batch_offset) % self.steps_per_epoch
 
     def steps_for(self, epochs: float | None, steps: int | None) -> int:
         """The number of steps that `fit` takes for these arguments."""

@@ -34,7 +34,10 @@ class Objective:
     def __call__(
         self, output: Array, labels: Array, pixels: Array | None, scale: Array
     ) -> tuple[Array, Array | None, Array]:
-        """The loss, which examples were correct, and the gradient of `scale` · the loss."""
+        """Losses to average, which examples were correct, and the gradient of `scale` · the loss.
+
+        Here the losses are an array of one number. A GPU kernel gives one for each example.
+        """
         xp, wide = backend.namespace(output), backend.widen(output)
         loss = self.loss.forward(wide, self.targets(wide, labels, pixels))
         gradient = self.loss.backward()

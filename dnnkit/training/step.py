@@ -1,10 +1,7 @@
 """The training step: batch, forward, loss, backward, update. A trainer repeats it.
 
-After the backward pass, one of three things happens:
-
-    update   the loss and the gradients are finite, so the optimiser changes the weights
-    skip     float16 gradients overflowed, so this batch is left out and the loss scale falls
-    stop     something else is not finite, so nothing is changed and the trainer raises an error
+In float16, small gradients would round to 0. So the loss is multiplied by a *loss scale* before the
+backward pass, and the gradients are divided by it afterwards. In other formats the scale is 1.
 """
 
 import contextlib
@@ -39,58 +36,69 @@ class PlainStep:
     augment: Augment | None
     seed: int
 
-    def train(
-        self, first: int, size: int, schedule: Sequence[float], scale: LossScale, history: History
-    ) -> None:
-        """Take a step for each value of the schedule, from batch number `first`, on `size` images.
+    def step(
+        self, network: Any, number: int, size: int, scale: LossScale, history: History
+    ) -> bool:
+        """Train on batch `number`, of `size` images. Returns False if it had to stop instead."""
+        # 1. The batch.
+        x, labels, pixels = self.batch(number, size, network.layout)
 
-        Each step that is taken adds a row to the history.
+        # 2. Forward. The seed and the batch's number decide dropout's random numbers.
+        with random.stream(self.seed, number, 0):
+            output = network.forward(x)
+
+        # 3. The loss, and its gradient with respect to the output.
+        losses, correct, dy = self.objective(output, labels, pixels, scale.value)
+
+        # 4. Backward, which sets the `grad` of every parameter.
+        network.backward(dy)
+        if scale.value != 1:
+            for parameter in self._parameters:
+                parameter.grad /= scale.value
+
+        # A loss scale that is too large makes the gradients overflow: then only this batch is
+        # skipped. If anything else is not finite, training stops.
+        loss, norm = float(losses.mean()), gradient_norm(self._parameters)
+        overflowed = not math.isfinite(norm)
+        if not math.isfinite(loss) or (overflowed and not scale.may_overflow):
+            return False
+
+        # 5. The update. Ctrl-C must wait, so that the weights and the history always agree.
+        accuracy = math.nan if correct is None else float(correct.mean())
+        row = (self.optimizer.lr, loss, accuracy, norm, scale.value, overflowed)
+        with uninterrupted():
+            if not overflowed:
+                self.optimizer.step(self.model)
+                self._undo.clear()  # the step counts, so the new running statistics stay
+            history.append([row])
+            if scale.dynamic:
+                scale.adjust(overflowed)
+        return True
+
+    def train(
+        self, first: int, size: int, lr_factors: Sequence[float], scale: LossScale, history: History
+    ) -> None:
+        """Take one step for each factor of the learning rate, from batch number `first` on.
+
+        It ends early if a step is not finite. The caller sees that from the history's length.
         """
-        parameters, statistics = [], []
-        for buffer in collect(self.model, nn.Buffer).values():
-            if not isinstance(buffer, nn.Parameter):
-                statistics.append(buffer)
-            elif not buffer.frozen:
-                parameters.append(buffer)
-        if not parameters:
+        buffers = collect(self.model, nn.Buffer).values()
+        self._parameters = [b for b in buffers if isinstance(b, nn.Parameter) and not b.frozen]
+        statistics = [b for b in buffers if not isinstance(b, nn.Parameter)]
+        if not self._parameters:
             raise ValueError(NOTHING_TO_TRAIN)
 
         with self.network(size, training=True) as network, np.errstate(all="ignore"):
-            for number, factor in enumerate(schedule, start=first):
-                before = [(buffer, buffer.data.copy()) for buffer in statistics]
+            for number, factor in enumerate(lr_factors, start=first):
+                # Forward changes batch norm's running statistics. A step with no update undoes it.
+                self._undo = [(buffer, buffer.data.copy()) for buffer in statistics]
                 token = lr_factor.set(factor)
                 try:
-                    x, labels, pixels = self.batch(number, size, network.layout)
-                    with random.stream(self.seed, number, 0):  # for dropout
-                        output = network.forward(x)
-                    loss, correct, dy = self.objective(output, labels, pixels, scale.value)
-                    network.backward(dy)
-
-                    for parameter in parameters if scale.value != 1 else ():
-                        parameter.grad /= scale.value
-                    loss, norm = float(loss.mean()), gradient_norm(parameters)
-                    overflowed = not math.isfinite(norm)
-                    if not math.isfinite(loss) or (overflowed and not scale.may_overflow):
+                    if not self.step(network, number, size, scale, history):
                         return
-                    accuracy = math.nan if correct is None else float(correct.mean())
-                    row = (
-                        self.optimizer.lr,
-                        loss,
-                        accuracy,
-                        norm,
-                        scale.value,
-                        overflowed,
-                    )
-                    with uninterrupted():  # so that the weights and the history always agree
-                        if not overflowed:
-                            self.optimizer.step(self.model)
-                            before = []
-                        history.append([row])
-                        if scale.dynamic:
-                            scale.adjust(overflowed)
                 finally:
                     lr_factor.reset(token)
-                    for buffer, values in before:  # with no update, undo the running statistics
+                    for buffer, values in self._undo:
                         buffer.data = values
 
     def batch(
@@ -102,10 +110,11 @@ class PlainStep:
         if self.objective.classifies:
             return x, labels, None
         wide = backend.accumulator(dtype)
-        return x, labels, self.batches.take(number, self.batch_size, size, wide, "NCHW", True)[0]
+        pixels, _ = self.batches.take(number, self.batch_size, size, wide, "NCHW", as_target=True)
+        return x, labels, pixels
 
     def network(self, size: int, training: bool) -> contextlib.AbstractContextManager[Any]:
-        """A context that gives what runs `forward` and `backward` on batches of this size."""
+        """Gives the model itself, in the right mode. A compiled step gives a plan for this size."""
         return in_mode(self.model, training)
 
 

@@ -186,7 +186,7 @@ class Trainer(Loop):
     def predict(self, images: Array | Split) -> np.ndarray:
         """The model's outputs for raw images, scaled as in training. `argmax(1)` gives classes."""
         batch = self.data.convert(images if isinstance(images, Split) else backend.to_numpy(images))
-        with self._working() as step:
+        with self._runner() as step:
             batches = self._new_batches(Split(batch, np.zeros(len(batch), np.int64)))
             return backend.to_numpy(evaluation.outputs_for(step, batches))
 
@@ -201,10 +201,10 @@ class Trainer(Loop):
 
     def lazy_probe(self, examples: int | None, first: Split | None = None) -> Snapshot:
         """Like `probe`, but it computes only what is read. Hold `backend.lock` while reading."""
-        with self._working() as step:
+        with self._runner() as step:
             plan = getattr(step, "plans", {}).get((self.batch_size, True))
             run = (
-                self.step + self._skipped_batches,
+                self.step + self._batch_offset,
                 self.history,
                 self._scale,
                 self.lr_at(self.step),
@@ -214,16 +214,16 @@ class Trainer(Loop):
 
     def activations_at(self, state: State, examples: int) -> Arrays:
         """The layers' outputs with a state's weights, for the start of the batch that came next."""
-        with self._working() as step:
+        with self._runner() as step:
             probe = self._cache.probes(step).get(examples, self.model.dtype, own_weights=True)
             probe.model.load_state_dict(state.weights)
-            number = state.step + self._skipped_batches
+            number = state.step + self._batch_offset
             return Arrays(probe.run(max(number, 0)).activations)
 
     @property
     def plan(self) -> Plan:
         """The plan that trains on a full batch. With `compile=False`, it only lists the layers."""
-        with self._working() as step:
+        with self._runner() as step:
             if isinstance(step, CompiledStep):
                 return step.plan(self.batch_size, True)
             shape = (self.batch_size, *self.data.train.images.shape[1:])

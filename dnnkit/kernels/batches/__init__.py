@@ -21,18 +21,18 @@ class GpuBatches(Batches):
         size: int,
         dtype: np.dtype,
         layout: str,
-        raw: bool = False,
+        as_target: bool = False,
     ) -> tuple[Array, Array]:
         if isinstance(step, int):
             step = backend.namespace("cuda").full(1, step, np.float64)
         x = backend.empty((size, *self.images.shape[1:]), dtype, "cuda", layout)
         labels = backend.empty((size,), self.labels.dtype, "cuda")
-        affine = self.unit_range if raw else self.standardise
+        affine = self.unit_range if as_target else self.standardise
         _gather(
             ceil_div(x.size, THREADS),
             *(self.images[:1], self.labels, self.table, affine, step, x, labels),
             steps=ceil_div(self.count, batch_size),
             batch_size=batch_size,
-            cutout=self.augment.cutout if self.augment and not raw else 0,
+            cutout=self.augment.cutout if self.augment and not as_target else 0,
         )
         return x, labels
