@@ -1,4 +1,4 @@
-"""The course's exercises and the mistakes that each can name, a module to a topic.
+"""The course's exercises and their known mistakes, with one module for each topic.
 
 Every module here is imported when an exercise is first looked up, and registers its own.
 """

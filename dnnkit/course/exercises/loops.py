@@ -18,7 +18,7 @@ EARLY_RETURN = (
 def add_early_return(
     exercise: Exercise, result: str, compute: Callable[..., Array], axes: int = 4
 ) -> None:
-    """Add the mistake, for every range of axes whose loops stop after one turn.
+    """Add the mistake, for every range of axes whose loops stop after one iteration.
 
     `compute` names its values as any mistake does. It also gets `first`, a function that keeps only
     the elements of an array that such loops would reach.

@@ -61,7 +61,7 @@ for each in (relu, leaky):
 
     @each.allow(of="dx")
     def _(layer: Any, x: Array, dy: Array, dx: Array, yours: Array) -> Array:
-        """At the kink, any slope between the two sides' is right."""
+        """At x = 0, any slope between the left one and the right one is accepted."""
         slope = np.nan_to_num(yours / dy).clip(getattr(layer, "negative_slope", 0), 1)
         return np.where(x == 0, dy * slope, dx)
 

@@ -98,7 +98,7 @@ max_pool.extend_to(nn.MaxPool3d, partial(probes, ndim=3))
 
 @max_pool.allow(of="dx")
 def _(layer: Pool, x: Array, dy: Array, dx: Array, yours: Array) -> Array:
-    """Equal maxima may share a window's gradient in any way, so long as the shares add up to it."""
+    """Equal maxima may divide a window's gradient in any way, if the parts add up to it."""
     overlaps = any(np.greater(layer.window.span, layer.stride))
     if overlaps or layer.ceil_mode:  # no such probe has ties
         return dx

@@ -1,1 +1,1 @@
-"""Exercises on fast convolution, GPU kernels and memory planning."""
+"""Exercises on fast convolution, GPU kernels and plans."""

@@ -20,7 +20,7 @@ def shapes(rng: np.random.Generator) -> Iterator[tuple[Any, ...]]:
 
 @exercise("strides", shapes, forbid=[layouts])
 def strides(shape: Shape, layout: str) -> Shape:
-    """How many elements apart neighbours lie along N, C, H and W."""
+    """Return the distance between neighbours along N, C, H and W, in elements."""
     return layouts.lay_out(np.empty(math.prod(shape), np.uint8), shape, layout).strides
 
 
