@@ -11,7 +11,7 @@ from right_kernels import RIGHT
 
 import dnnkit as dk
 
-# Measured on an H100 by test_against_nvidia.py. Two right kernels are not in the file, because the
+# Measured on an H200 by test_against_nvidia.py. Two right kernels are not in the file, because the
 # compiler changes their accesses: it joins the fields of argmax's struct, and unrolls sparse_rows.
 _, *MEASURED = csv.reader(Path(__file__).with_name("ncu_counts.csv").read_text().splitlines())
 kernel = functools.cache(dk.Kernel)

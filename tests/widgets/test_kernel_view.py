@@ -81,14 +81,14 @@ def test_a_race_is_shown_as_its_two_accesses():
 
 def test_a_warps_sectors_and_banks():
     shown = view()
+    sectors = shown.frame()["lanes"]
+    shown.on_access(1)
     banks = shown.frame()["lanes"]
     assert banks.title == "Line 5: warp 0 writes s"
     assert banks.note.startswith("1 bank conflict:")
     assert list(banks.targets.values()) == [2 * lane % 32 + 0.5 for lane in range(32)]
     assert [box.colour for box in banks.boxes] == ["orange"] * 16 + ["red"] * 16
-    shown.on_access(0)
-    sectors = shown.frame()["lanes"]
-    assert sectors.note == "4 sectors: it uses 128 of 128 bytes."
+    assert sectors.note == "4 sectors: 128 of 128 bytes are used."
     assert [box.label for box in sectors.boxes] == ["0–7", "8–15", "16–23", "24–31"]
 
 

@@ -36,7 +36,7 @@ export class Cells extends Chart {
     const side = this.#side(width);
     Object.assign(this, { side, itemCount: codes.length });
     const pixel = 1 / window.devicePixelRatio;
-    const gap = side >= 12 ? 2 : side >= 5 * pixel ? pixel : 0;
+    const gap = side >= 12 ? 2 : side >= 4 * pixel ? pixel : 0;
     for (const [code, [colour, opacity]] of this.tones.entries()) {
       pen.beginPath();
       for (const [item, own] of codes.entries()) {

@@ -44,7 +44,8 @@ def cells(
     note: str,
 ) -> Cells:
     """`codes` is flat. If it is too large, the part around the first mark or access is taken."""
-    pitch = shape[-1] if len(shape) > 1 and shape[-1] > 1 else max(1, min(len(codes), WARP))
+    wrapped = min(len(codes), WARP * (1 + (len(codes) > 512) + (len(codes) > 2048)))
+    pitch = shape[-1] if len(shape) > 1 and shape[-1] > 1 else max(1, wrapped)
     table = np.pad(codes, (0, -len(codes) % pitch), constant_values=ABSENT).reshape(-1, pitch)
     touched = np.flatnonzero((codes > UNTOUCHED) & (codes != NEARBY))
     row, column = divmod(next(iter(marks), int(touched[0]) if len(touched) else 0), pitch)
@@ -86,9 +87,13 @@ class Lanes(Chart):
     banks: bool = False
 
 
+def of_warp(access: Access, warp: int) -> Access:
+    own = access.threads // WARP == warp
+    return replace(access, threads=access.threads[own], offsets=access.offsets[own])
+
+
 def lanes(whole: Access, warp: int, name: str) -> Lanes:
-    own = whole.threads // WARP == warp
-    access = replace(whole, threads=whole.threads[own], offsets=whole.offsets[own], counted=True)
+    access = of_warp(whole, warp)
     array, lane_numbers = access.array, (access.threads % WARP).tolist()
     colour: Colour = TONES[BITS[access.kind]][0]
     labels = [array.label(offset // array.itemsize) for offset in access.offsets.tolist()]
@@ -123,7 +128,7 @@ def _sectors(access: Access, labels: list[str], colour: Colour) -> tuple[list[Bo
     within = (starts % sector + access.align / 2) / sector
     targets = lefts[np.searchsorted(sectors, starts // sector)] + width * within
     note = (
-        f"{plural(len(sectors), 'sector')}: it uses {len(asked)} of {len(sectors) * sector} bytes."
+        f"{plural(len(sectors), 'sector')}: {len(asked)} of {len(sectors) * sector} bytes are used."
     )
     return boxes, targets.tolist(), note
 

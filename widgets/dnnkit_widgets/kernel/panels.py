@@ -6,6 +6,7 @@ import textwrap
 import numpy as np
 
 from dnnkit.simulator import Trace
+from dnnkit.simulator.machine import counts
 from dnnkit.simulator.machine.threads import WARP
 from dnnkit_widgets.drawing import code
 from dnnkit_widgets.drawing.charts import Colour, Table
@@ -61,7 +62,7 @@ def source(chosen: Selection, lines: dict[int, list[list[str]]]) -> Frame:
             "number": number,
             "pieces": pieces,
             "code": bits[number],
-            "counts": [counts.get(number, 0) for counts in chosen.trace.by_line.values()],
+            "counts": [each.get(number, 0) for each in chosen.trace.by_line.values()],
             "faults": [
                 fault.message.partition(", and ")[0] if fault.kind == "race" else fault.kind
                 for fault in faults
@@ -120,17 +121,16 @@ def grid(chosen: Selection) -> Frame:
 
 
 def warp(chosen: Selection) -> Frame:
-    """One access of the chosen warp. At first it is from the line with the highest count."""
+    """One access of the chosen warp. Until one is chosen, it is a costly one."""
     numbers, accesses = chosen.warp_accesses(), chosen.trace.accesses or []
     if not numbers:
         return {"lanes": None}
-    sectors, conflicts, _ = chosen.trace.by_line.values()
+    firsts = {(accesses[n].line, accesses[n].array, accesses[n].kind): n for n in numbers[::-1]}
 
-    def cost(number: int) -> tuple[int, int]:
-        line, is_shared = accesses[number].line, accesses[number].array.space == "shared"
-        return (conflicts.get(line, 0), 0) if is_shared else (0, sectors.get(line, 0))
+    def cost(number: int) -> int:
+        return counts.cost(charts.of_warp(accesses[number], chosen.thread // WARP))
 
-    number = chosen.access if chosen.access in numbers else max(numbers, key=cost)
+    number = chosen.access if chosen.access in numbers else max(sorted(firsts.values()), key=cost)
     name = chosen.name("warp").partition(" of ")[0]
     chart = charts.lanes(accesses[number], chosen.thread // WARP, name)
     return {"lanes": chart, "access": numbers.index(number), "accesses": len(numbers)}
