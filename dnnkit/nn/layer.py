@@ -2,10 +2,10 @@
 
 import contextlib
 import copy
-import functools
 import inspect
 import math
 from collections.abc import Callable, Iterator, Mapping
+from functools import partial, wraps
 from typing import Any, ClassVar, NamedTuple, Self, TypeVar
 
 import numpy as np
@@ -186,6 +186,8 @@ class Layer:
 
     def _members(self, kind: Any) -> dict[str, Any]:
         """The layer's own attributes of one kind, also from lists and dictionaries, by name."""
+        if type(self) is self.built_in_class:  # a quicker way, because it has no such lists
+            return {name: value for name, value in vars(self).items() if isinstance(value, kind)}
         found: dict[str, Any] = {}
         pending = list(vars(self).items())[::-1]
         while pending:
@@ -193,7 +195,7 @@ class Layer:
             if isinstance(value, kind):
                 if found.setdefault(name, value) is not value:
                     raise ValueError(f"two parts of {type(self).__name__} are both named {name!r}")
-            elif isinstance(value, (list, tuple, dict)) and type(self) is not self.built_in_class:
+            elif isinstance(value, (list, tuple, dict)):
                 items = value.items() if isinstance(value, dict) else enumerate(value)
                 pending += [(f"{name}.{key}", item) for key, item in items][::-1]
         return found
@@ -211,7 +213,7 @@ Layer.built_in_class = Layer
 def _check_forward(forward: Callable[..., Array], name: str) -> Callable[..., Array]:
     """Refuse inputs that do not fit. Compute in float32 or float64, and round the result."""
 
-    @functools.wraps(forward)
+    @wraps(forward)
     def checked_forward(self: Layer, *inputs: Array) -> Array:
         if (calls := user_code.calls.get()) is not None:  # a layer of yours is calling this one
             calls.append((self, name))
@@ -238,11 +240,11 @@ def _check_forward(forward: Callable[..., Array], name: str) -> Callable[..., Ar
 def _check_backward(backward: Callable[..., Any], name: str) -> Callable[..., Any]:
     """Refuse a gradient that is not like the last output, and round the results."""
 
-    @functools.wraps(backward)
+    @wraps(backward)
     def checked_backward(self: Layer, dy: Array) -> Any:
         if "_needs_numpy" in vars(self) and backend.device_of(dy) == "cuda":
             # A subclass's own forward ran on the CPU, so what it saved is there.
-            return user_code.call_on_any_device(self, lambda dy: checked_backward(self, dy), (dy,))
+            return user_code.call_on_any_device(self, name, partial(checked_backward, self), (dy,))
         if (calls := user_code.calls.get()) is not None:  # a layer of yours is calling this one
             calls.append((self, name))
         expected, given = self._output, ArraySpec.of(dy)

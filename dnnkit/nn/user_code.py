@@ -29,7 +29,7 @@ def wrap(method: Callable[..., Any], name: str) -> Callable[..., Any]:
         outer, inner = calls.get(), list[tuple[Any, str]]()
         token = calls.set(inner)
         try:
-            return call_on_any_device(self, functools.partial(method, self, **kwargs), args)
+            return call_on_any_device(self, name, functools.partial(method, self, **kwargs), args)
         finally:
             calls.reset(token)
             inner = [call for call in inner if call[0] is not self]  # `super()` is no second use
@@ -43,11 +43,11 @@ def wrap(method: Callable[..., Any], name: str) -> Callable[..., Any]:
 
 def _check_reuse(owner: Any, name: str, inner: list[tuple[Any, str]]) -> None:
     counts = collections.Counter((id(layer), direction) for layer, direction in inner)
+    if name == "forward" and len(counts) == len(inner) and "_ran_twice" not in vars(owner):
+        return
     layers = dict(owner.named_layers())  # this also refuses a parameter that two layers share
     if name == "forward":
-        twice = [path for path, layer in layers.items() if counts[id(layer), "forward"] > 1]
-        if twice or "_ran_twice" in vars(owner):
-            owner._ran_twice = twice
+        owner._ran_twice = [path for path in layers if counts[id(layers[path]), "forward"] > 1]
         return
     for path, layer in layers.items():
         forwards, backwards = counts[id(layer), "forward"], counts[id(layer), "backward"]
@@ -62,18 +62,26 @@ def _check_reuse(owner: Any, name: str, inner: list[tuple[Any, str]]) -> None:
             )
 
 
-def call_on_any_device(owner: Any, method: Callable[..., Any], args: tuple[Any, ...]) -> Any:
+def call_on_any_device(
+    owner: Any, name: str, method: Callable[..., Any], args: tuple[Any, ...]
+) -> Any:
     """Call a method of a layer or a loss. If it fails on a GPU, it runs on the CPU from then on."""
     specs = map(ArraySpec.of, args or vars(owner).values())  # a loss's backward has no arguments
     if not any(spec and spec.device == "cuda" for spec in specs):
         return method(*args)
+    case = (name, getattr(owner, "training", True))
+    if case in vars(owner).get("_works_on_gpu", ()) and "_needs_numpy" not in vars(owner):
+        return _moved(method(*args), "cuda")
+
     layers = [layer for _, layer in owner.named_layers()] if hasattr(owner, "named_layers") else []
     buffers = [buffer for layer in layers for buffer in layer._members(Buffer).values()]
     if "_needs_numpy" not in vars(owner):
         attributes = dict(vars(owner))
         statistics = [(b, b.data.copy()) for b in buffers if not isinstance(b, Parameter)]
         try:
-            return _moved(method(*args), "cuda")
+            result = method(*args)
+            owner._works_on_gpu = {case, *vars(owner).get("_works_on_gpu", ())}
+            return _moved(result, "cuda")
         except (TypeError, ValueError, AttributeError, NotImplementedError):
             vars(owner).update(attributes)  # undo the failed attempt
             for buffer, values in statistics:

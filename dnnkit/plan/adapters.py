@@ -9,7 +9,7 @@ from dnnkit import backend, nn
 from dnnkit.backend import Array, Shape
 from dnnkit.kernels.batch_norm import FastBatchNorm
 from dnnkit.kernels.linear import FastLinear
-from dnnkit.kernels.pool.arrays import FastAvgPool, FastMaxPool
+from dnnkit.kernels.pool.layers import FastAvgPool, FastMaxPool
 from dnnkit.nn.batch_norm import BatchNorm
 from dnnkit.nn.conv import Conv, ConvTranspose
 from dnnkit.nn.layer import title

@@ -7,7 +7,6 @@ from dnnkit.backend import Array
 from dnnkit.kernels import linear
 from dnnkit.kernels.channels import add_bias, sum_per_channel
 from dnnkit.kernels.epilogue import Epilogue
-from dnnkit.kernels.pool import backward_cuda, forward_cuda
 from dnnkit.nn.batch_norm import BatchNorm
 
 
@@ -152,17 +151,3 @@ class SmallLinear(Fused):
         dw, db = _gradient_of(layer.weight), _gradient_of(layer.bias)
         linear.backward(dy, self.x, layer.weight.data, self.y, dx, dw, db)
         return dx
-
-
-class PoolKernel(Fused):
-    """The kernels of kernels/pool, for windows that overlap, leave gaps or go past the edge."""
-
-    method = "pooling kernel"
-
-    def forward(self, x: Array) -> Array:
-        self.input_shape, self.window = x.shape, self.parts[0].window_for(x.shape)
-        y, self.winners = forward_cuda(self.window, x, self.layout)
-        return y
-
-    def backward(self, dy: Array) -> Array:
-        return backward_cuda(self.window, dy, self.winners, self.input_shape, self.layout)

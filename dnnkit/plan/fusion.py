@@ -5,8 +5,8 @@ There is one pattern, the *epilogue* of a convolution, and any of its parts may 
     bias or batch norm  →  add  →  ReLU  →  max pooling
 
 On a GPU an epilogue is one kernel. NumPy cannot merge passes, but it can make them smaller by
-pooling first, and it can divide batch norm among the cores. A GPU also has kernels for small
-linear layers and for any max pooling.
+pooling first, and it can divide batch norm among the cores. A GPU also has a kernel for a small
+linear layer with its ReLU.
 """
 
 import math
@@ -20,7 +20,7 @@ from dnnkit.nn.conv import Conv
 from dnnkit.nn.pooling import MaxPool
 from dnnkit.plan.adapters import UserLayer
 from dnnkit.plan.by_channel import ByChannel
-from dnnkit.plan.fused import Bias, FusedEpilogue, PoolFirst, PoolKernel, SmallLinear
+from dnnkit.plan.fused import Bias, FusedEpilogue, PoolFirst, SmallLinear
 from dnnkit.plan.graph import PlanGraph, PlanNode
 
 Test = Callable[[PlanNode], bool]
@@ -63,7 +63,6 @@ def _fuse_on_gpu(graph: PlanGraph, node: PlanNode) -> None:
         if chain != [node] or not _adds_two(node):  # alone, an Add's backward costs nothing
             graph.merge(chain, FusedEpilogue(*(link.layer for link in chain)))
     elif isinstance(node.layer, nn.MaxPool2d):
-        node.layer = PoolKernel(node.layer)
         node.note = "not fused: its windows do not tile the image exactly"
 
 

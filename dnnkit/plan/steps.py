@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from dnnkit import nn
 from dnnkit.backend import Shape
 from dnnkit.plan.adapters import UserLayer
 from dnnkit.plan.fused import Fused
@@ -68,4 +69,6 @@ def _algorithm(node: PlanNode, chosen: Mapping[str, Choice]) -> str:
         return ", ".join(names)
     if isinstance(node.layer, Fused):
         return node.layer.method
+    if type(node.layer) is nn.MaxPool2d and node.layer.device == "cuda":
+        return "pooling kernel"
     return "your code" if isinstance(node.layer, UserLayer) else "array code"
