@@ -1,12 +1,12 @@
 // The browser's half of sampler.py.
 
-import { BarChart } from "../../widgets/dnnkit_widgets/drawing/bar-chart.js";
-import { board, card } from "../../widgets/dnnkit_widgets/drawing/card.js";
-import { HeatMap } from "../../widgets/dnnkit_widgets/drawing/heat-map.js";
-import { Histogram } from "../../widgets/dnnkit_widgets/drawing/histogram.js";
-import { slider } from "../../widgets/dnnkit_widgets/drawing/inputs.js";
-import { LineChart } from "../../widgets/dnnkit_widgets/drawing/line-chart.js";
-import { Table } from "../../widgets/dnnkit_widgets/drawing/table.js";
+import { BarChart } from "../../widgets/dnnkit_widgets/drawing/canvas/bar-chart.js";
+import { HeatMap } from "../../widgets/dnnkit_widgets/drawing/canvas/heat-map.js";
+import { Histogram } from "../../widgets/dnnkit_widgets/drawing/canvas/histogram.js";
+import { LineChart } from "../../widgets/dnnkit_widgets/drawing/canvas/line-chart.js";
+import { board, card } from "../../widgets/dnnkit_widgets/drawing/html/card.js";
+import { slider } from "../../widgets/dnnkit_widgets/drawing/html/inputs.js";
+import { Table } from "../../widgets/dnnkit_widgets/drawing/html/table.js";
 import { defineView } from "../../widgets/dnnkit_widgets/drawing/view.js";
 
 export default defineView((root, send) => {

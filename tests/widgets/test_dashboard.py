@@ -128,7 +128,7 @@ def test_every_tab_shows_the_librarys_numbers(notebook):
     shows("confusion", "(result.predictions[data.test.labels == 0] == 0).sum()")
     board.draw((0.55, 0.15), (0.45, 0.85))
     notebook.run(
-        "from dnnkit_widgets.dashboard.tabs.pad import to_image\n"
+        "from dnnkit_widgets.dashboard.cards.pad import to_image\n"
         "odds = np.exp(trainer.predict(to_image(run._selection.strokes, (1, 28, 28)))[0])"
     )
     shows("probabilities", "odds[1] / odds.sum()", "ArrowDown")

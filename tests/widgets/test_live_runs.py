@@ -14,7 +14,7 @@ import dnnkit_widgets as dw
 from dnnkit import nn
 from dnnkit.training.history import COLUMNS
 from dnnkit_widgets.dashboard import tabs
-from dnnkit_widgets.dashboard.tabs.pad import to_image
+from dnnkit_widgets.dashboard.cards.pad import to_image
 from dnnkit_widgets.drawing.frames import pack
 
 

@@ -7,5 +7,6 @@ dashboard.py  the view: when to send a frame, and what its commands do
 pages.py      whether any browser page still shows the view
 selection.py  the tab, layer and image that the user has chosen
 tabs/         what each tab shows
+cards/        the contents of cards that several tabs use
 parts/        the browser components that only the dashboard needs
 """

@@ -1,6 +1,6 @@
 // The dashboard's page: a status line, the controls, and the open tab. See dashboard.py.
 
-import { arrowKeysPress, element, setChosen } from "../drawing/dom.js";
+import { arrowKeysPress, element, setChosen } from "../drawing/html/dom.js";
 import { defineView } from "../drawing/view.js";
 import { controls } from "./parts/controls.js";
 import { statusLine } from "./parts/status.js";

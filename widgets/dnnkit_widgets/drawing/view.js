@@ -1,6 +1,6 @@
 // The browser's half of a view: frames come in, commands go out. See view.py.
 
-import { element, setText } from "./dom.js";
+import { element, setText } from "./html/dom.js";
 import { KernelLink } from "./kernel-link.js";
 
 const ARRAY_TYPES = { float32: Float32Array, int32: Int32Array, uint8: Uint8Array };

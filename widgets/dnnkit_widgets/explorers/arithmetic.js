@@ -1,8 +1,8 @@
 // The browser's half of arithmetic.py.
 
-import { board, card } from "../drawing/card.js";
-import { element, setText } from "../drawing/dom.js";
-import { toggle } from "../drawing/inputs.js";
+import { board, card } from "../drawing/html/card.js";
+import { element, setText } from "../drawing/html/dom.js";
+import { toggle } from "../drawing/html/inputs.js";
 import { defineView } from "../drawing/view.js";
 import { player } from "./parts/player.js";
 import { sliders } from "./parts/sliders.js";

@@ -1,10 +1,10 @@
 // The browser's half of tracer.py.
 
-import { board, card } from "../drawing/card.js";
-import { element, listIn, setText } from "../drawing/dom.js";
+import { HeatMap } from "../drawing/canvas/heat-map.js";
 import { number } from "../drawing/format.js";
-import { HeatMap } from "../drawing/heat-map.js";
-import { button, menu, toggle } from "../drawing/inputs.js";
+import { board, card } from "../drawing/html/card.js";
+import { element, listIn, setText } from "../drawing/html/dom.js";
+import { button, menu, toggle } from "../drawing/html/inputs.js";
 import { defineView } from "../drawing/view.js";
 import { Matrices } from "./parts/matrices.js";
 import { sliders } from "./parts/sliders.js";

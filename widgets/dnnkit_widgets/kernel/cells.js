@@ -1,6 +1,6 @@
 // An array, the grid or a block, as rows of cells. Shows `Cells` of charts.py.
 
-import { Chart } from "../drawing/chart.js";
+import { Chart } from "../drawing/canvas/chart.js";
 
 const MARGIN = 3; // room for a ring around a cell at the edge
 const ABSENT = 10;

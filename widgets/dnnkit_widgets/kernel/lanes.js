@@ -1,6 +1,6 @@
 // A warp's lanes, joined to the sectors or banks that they access. Shows `Lanes` of charts.py.
 
-import { Chart } from "../drawing/chart.js";
+import { Chart } from "../drawing/canvas/chart.js";
 
 const [LANES, LANE_HEIGHT, LINK_HEIGHT, LABEL_HEIGHT, LEFT] = [32, 20, 54, 16, 46];
 

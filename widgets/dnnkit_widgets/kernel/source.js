@@ -1,6 +1,6 @@
 // The kernel's source, with each line's accesses, counts and faults.
 
-import { element, listIn, setText } from "../drawing/dom.js";
+import { element, listIn, setText } from "../drawing/html/dom.js";
 
 const COUNTS = {
   sectors: "32-byte pieces of global memory, in the whole launch",

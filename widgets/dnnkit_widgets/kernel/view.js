@@ -1,9 +1,9 @@
 // The browser's half of view.py.
 
-import { card } from "../drawing/card.js";
-import { element, listIn, setText } from "../drawing/dom.js";
-import { button, slider, toggle } from "../drawing/inputs.js";
-import { Table } from "../drawing/table.js";
+import { card } from "../drawing/html/card.js";
+import { element, listIn, setText } from "../drawing/html/dom.js";
+import { button, slider, toggle } from "../drawing/html/inputs.js";
+import { Table } from "../drawing/html/table.js";
 import { defineView } from "../drawing/view.js";
 import { Cells } from "./cells.js";
 import { Lanes } from "./lanes.js";

@@ -1,8 +1,8 @@
 // The source code of an algorithm. Shows a `listing` of charts.py.
 
-import { card } from "../drawing/card.js";
-import { element } from "../drawing/dom.js";
-import { button, menu } from "../drawing/inputs.js";
+import { card } from "../drawing/html/card.js";
+import { element } from "../drawing/html/dom.js";
+import { button, menu } from "../drawing/html/inputs.js";
 
 export function listingCard(showListing) {
   let shown = {};

@@ -1,9 +1,9 @@
 // The browser's half of view.py.
 
-import { board, card } from "../drawing/card.js";
-import { arrowKeysPress, element, setChosen, setText } from "../drawing/dom.js";
 import { count, seconds } from "../drawing/format.js";
-import { button, menu, slider, toggle } from "../drawing/inputs.js";
+import { board, card } from "../drawing/html/card.js";
+import { arrowKeysPress, element, setChosen, setText } from "../drawing/html/dom.js";
+import { button, menu, slider, toggle } from "../drawing/html/inputs.js";
 import { defineView } from "../drawing/view.js";
 import { listingCard } from "./listing.js";
 import { ranking } from "./ranking.js";

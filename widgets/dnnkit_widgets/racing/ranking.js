@@ -1,7 +1,7 @@
 // The ranked algorithms with three bars each, then the rejected ones. Shows `ranking` of charts.py.
 
-import { extent, scale } from "../drawing/axes.js";
-import { element, listIn, setText } from "../drawing/dom.js";
+import { extent, scale } from "../drawing/canvas/axes.js";
+import { element, listIn, setText } from "../drawing/html/dom.js";
 
 const MEASURES = ["time", "workspace", "error"];
 const HEADINGS = ["Time (log scale)", "Workspace", "Relative error (log scale)"];

@@ -1,7 +1,7 @@
 // The roofline, and a named point for each algorithm. Shows a `Roofline` of charts.py.
 
-import { write } from "../drawing/axes.js";
-import { LineChart } from "../drawing/line-chart.js";
+import { write } from "../drawing/canvas/axes.js";
+import { LineChart } from "../drawing/canvas/line-chart.js";
 
 const overlap = (a, b, room = 11) =>
   a.left < b.right && b.left < a.right && Math.abs(a.y - b.y) < room;

@@ -1,8 +1,8 @@
 // The winner for each pair of values of two controls. Shows a `WinnerMap` of charts.py.
 
-import { element, listIn, setChosen, setText } from "../drawing/dom.js";
 import { number, seconds } from "../drawing/format.js";
-import { button, menu } from "../drawing/inputs.js";
+import { element, listIn, setChosen, setText } from "../drawing/html/dom.js";
+import { button, menu } from "../drawing/html/inputs.js";
 
 const ARROWS = { ArrowLeft: [0, -1], ArrowRight: [0, 1], ArrowUp: [1, 0], ArrowDown: [-1, 0] };
 

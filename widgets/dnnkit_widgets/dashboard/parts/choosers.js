@@ -1,10 +1,10 @@
 // Charts and forms that act on the run.
 
-import { BarChart } from "../../drawing/bar-chart.js";
-import { card } from "../../drawing/card.js";
-import { element, setText } from "../../drawing/dom.js";
+import { BarChart } from "../../drawing/canvas/bar-chart.js";
 import { number } from "../../drawing/format.js";
-import { button, menu, slider, toggle } from "../../drawing/inputs.js";
+import { card } from "../../drawing/html/card.js";
+import { element, setText } from "../../drawing/html/dom.js";
+import { button, menu, slider, toggle } from "../../drawing/html/inputs.js";
 
 /** The race for one direction of a convolution, and a menu to choose another algorithm. */
 export function algorithmCard(direction, send) {

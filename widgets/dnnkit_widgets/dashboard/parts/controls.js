@@ -1,8 +1,8 @@
 // The buttons and sliders above the tabs. Shows what `controls` in tabs/status.py describes.
 
-import { element, setText } from "../../drawing/dom.js";
 import { number } from "../../drawing/format.js";
-import { button, numberBox, slider } from "../../drawing/inputs.js";
+import { element, setText } from "../../drawing/html/dom.js";
+import { button, numberBox, slider } from "../../drawing/html/inputs.js";
 
 const MAIN_LABELS = {
   training: "Pause",

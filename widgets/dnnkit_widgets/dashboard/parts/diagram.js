@@ -1,8 +1,8 @@
 // The model's graph, a node to a row, with arcs for the edges that skip rows.
 // Shows a `Diagram` of charts.py.
 
-import { arrowKeysPress, element, listIn, setChosen, setText } from "../../drawing/dom.js";
 import { count, seconds } from "../../drawing/format.js";
+import { arrowKeysPress, element, listIn, setChosen, setText } from "../../drawing/html/dom.js";
 
 const ROW = 26; // in the units of the SVG, which is stretched to the height of the rows
 const SPINE = 34;

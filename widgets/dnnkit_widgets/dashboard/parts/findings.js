@@ -1,6 +1,6 @@
 // The diagnosis in words. Shows a `Table` whose rows are a finding, its evidence and a thing to try.
 
-import { element, listIn, setText } from "../../drawing/dom.js";
+import { element, listIn, setText } from "../../drawing/html/dom.js";
 
 function finding() {
   const texts = [element("b"), element("span"), element("span")];

@@ -1,6 +1,6 @@
 // Images with the network's predictions. Shows a `Gallery` of charts.py.
 
-import { arrowKeysPress, element, listIn, setText } from "../../drawing/dom.js";
+import { arrowKeysPress, element, listIn, setText } from "../../drawing/html/dom.js";
 
 /** Paint one of a stack of byte images, (N, H, W, 3) or (N, H, W, 1). */
 function paint(canvas, images, index) {

@@ -1,8 +1,8 @@
 // A pad to draw on, with a pointer or with the arrow keys. It reports its strokes, each a list of
 // points between 0 and 1.
 
-import { element } from "../../drawing/dom.js";
-import { button } from "../../drawing/inputs.js";
+import { element } from "../../drawing/html/dom.js";
+import { button } from "../../drawing/html/inputs.js";
 
 const SIZE = 360; // The canvas has more pixels than it is shown with, to stay sharp.
 const KEY_STEP = 1 / 16;

@@ -1,7 +1,7 @@
 // Histograms from several moments, the oldest at the back. Shows a `Ridges` of charts.py.
 
-import { drawXAxis, extent, heightOfXAxis, scale, write } from "../../drawing/axes.js";
-import { Chart } from "../../drawing/chart.js";
+import { drawXAxis, extent, heightOfXAxis, scale, write } from "../../drawing/canvas/axes.js";
+import { Chart } from "../../drawing/canvas/chart.js";
 import { count, number } from "../../drawing/format.js";
 
 export class Ridges extends Chart {

@@ -1,7 +1,7 @@
 // The line above the tabs: the run's state and main numbers, and its errors and notices.
 
-import { element, listIn, setText } from "../../drawing/dom.js";
 import { UNITS } from "../../drawing/format.js";
+import { element, listIn, setText } from "../../drawing/html/dom.js";
 
 const SILENCE = 10_000; // milliseconds without a frame, after which "training" may be untrue
 

@@ -1,6 +1,6 @@
 // The model as a row of layers, of which one is chosen.
 
-import { arrowKeysPress, element, listIn, setChosen, setText } from "../../drawing/dom.js";
+import { arrowKeysPress, element, listIn, setChosen, setText } from "../../drawing/html/dom.js";
 
 export function layerStrip(onChoose) {
   const strip = arrowKeysPress(element("div.dk-strip", { role: "group", "aria-label": "Layers" }));

@@ -7,11 +7,11 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from dnnkit import backend
+from dnnkit_widgets.dashboard.cards import curves
 from dnnkit_widgets.dashboard.loop import Loop
 from dnnkit_widgets.dashboard.selection import Selection
 from dnnkit_widgets.dashboard.tabs import (
     activations,
-    curves,
     diagnosis,
     gradients,
     network,

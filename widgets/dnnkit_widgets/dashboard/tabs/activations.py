@@ -4,10 +4,10 @@ import numpy as np
 
 from dnnkit.nn.batch_norm import BatchNorm
 from dnnkit.training import Snapshot
+from dnnkit_widgets.dashboard.cards import curves, maps
 from dnnkit_widgets.dashboard.charts import Ridges
 from dnnkit_widgets.dashboard.loop import Loop
 from dnnkit_widgets.dashboard.selection import Selection
-from dnnkit_widgets.dashboard.tabs import curves, maps
 from dnnkit_widgets.dashboard.tabs.overview import strip
 from dnnkit_widgets.drawing.charts import Axis, Bars, Colour, Lines, Series
 from dnnkit_widgets.drawing.frames import Frame

@@ -3,9 +3,9 @@
 import math
 
 from dnnkit.training import Snapshot
+from dnnkit_widgets.dashboard.cards import curves, maps
 from dnnkit_widgets.dashboard.loop import Loop
 from dnnkit_widgets.dashboard.selection import Selection
-from dnnkit_widgets.dashboard.tabs import curves, maps
 from dnnkit_widgets.dashboard.tabs.overview import scale_note, strip, weight_card
 from dnnkit_widgets.drawing.charts import Axis, HeatMap, Lines, Mark, Table
 from dnnkit_widgets.drawing.frames import Frame

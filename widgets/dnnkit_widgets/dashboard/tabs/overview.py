@@ -8,9 +8,10 @@ from dnnkit.nn.activations import Activation
 from dnnkit.nn.batch_norm import BatchNorm
 from dnnkit.training import Snapshot
 from dnnkit.training.inspection.snapshot import Arrays
+from dnnkit_widgets.dashboard.cards import maps, races
 from dnnkit_widgets.dashboard.loop import Loop
 from dnnkit_widgets.dashboard.selection import Selection
-from dnnkit_widgets.dashboard.tabs import maps, predictions, races
+from dnnkit_widgets.dashboard.tabs import predictions
 from dnnkit_widgets.drawing.charts import HeatMap
 from dnnkit_widgets.drawing.frames import Frame
 

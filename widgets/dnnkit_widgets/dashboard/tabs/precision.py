@@ -4,9 +4,9 @@ import functools
 import operator
 
 from dnnkit.training.inspection.statistics import representable
+from dnnkit_widgets.dashboard.cards import curves, maps
 from dnnkit_widgets.dashboard.loop import Loop
 from dnnkit_widgets.dashboard.selection import Selection
-from dnnkit_widgets.dashboard.tabs import curves, maps
 from dnnkit_widgets.drawing.charts import Axis, Span, Table
 from dnnkit_widgets.drawing.frames import Frame
 

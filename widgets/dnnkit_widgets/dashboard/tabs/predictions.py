@@ -8,11 +8,11 @@ from dnnkit.datasets import Split
 from dnnkit.nn.activations import Activation
 from dnnkit.training import Trainer
 from dnnkit.training.inspection.incremental_evaluation import probabilities
+from dnnkit_widgets.dashboard.cards import maps
+from dnnkit_widgets.dashboard.cards.pad import to_image
 from dnnkit_widgets.dashboard.charts import Gallery, Picture
 from dnnkit_widgets.dashboard.loop import Loop
 from dnnkit_widgets.dashboard.selection import Selection
-from dnnkit_widgets.dashboard.tabs import maps
-from dnnkit_widgets.dashboard.tabs.pad import to_image
 from dnnkit_widgets.drawing.charts import Axis, Bars, Colour, HeatMap
 from dnnkit_widgets.drawing.frames import Frame
 

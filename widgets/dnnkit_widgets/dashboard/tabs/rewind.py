@@ -4,10 +4,10 @@ from typing import Any
 
 from dnnkit import optim
 from dnnkit.tuning.registry import candidates
+from dnnkit_widgets.dashboard.cards import curves
+from dnnkit_widgets.dashboard.cards.races import refusal
 from dnnkit_widgets.dashboard.loop import Loop
 from dnnkit_widgets.dashboard.selection import Selection
-from dnnkit_widgets.dashboard.tabs import curves
-from dnnkit_widgets.dashboard.tabs.races import refusal
 from dnnkit_widgets.dashboard.tabs.status import later_changes
 from dnnkit_widgets.drawing.charts import Axis, Colour, Table
 from dnnkit_widgets.drawing.frames import Frame

@@ -1,12 +1,12 @@
 // The layout of each tab. The Python module of the same name fills in the cards.
 
-import { BarChart } from "../../drawing/bar-chart.js";
-import { board, card } from "../../drawing/card.js";
-import { HeatMap } from "../../drawing/heat-map.js";
-import { Histogram } from "../../drawing/histogram.js";
-import { menu, toggle } from "../../drawing/inputs.js";
-import { LineChart } from "../../drawing/line-chart.js";
-import { Table } from "../../drawing/table.js";
+import { BarChart } from "../../drawing/canvas/bar-chart.js";
+import { HeatMap } from "../../drawing/canvas/heat-map.js";
+import { Histogram } from "../../drawing/canvas/histogram.js";
+import { LineChart } from "../../drawing/canvas/line-chart.js";
+import { board, card } from "../../drawing/html/card.js";
+import { menu, toggle } from "../../drawing/html/inputs.js";
+import { Table } from "../../drawing/html/table.js";
 import { algorithmCard, forkForm, lossScaleSlider, rewindSlider } from "../parts/choosers.js";
 import { Diagram } from "../parts/diagram.js";
 import { findings } from "../parts/findings.js";

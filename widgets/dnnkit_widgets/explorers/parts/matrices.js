@@ -1,8 +1,8 @@
 // Small matrices with signs between them. Shows a `Matrices` of matrices.py.
 
-import { widest, write } from "../../drawing/axes.js";
-import { Chart } from "../../drawing/chart.js";
-import { colourMap, css, inkOn, NOT_FINITE } from "../../drawing/colour.js";
+import { widest, write } from "../../drawing/canvas/axes.js";
+import { Chart } from "../../drawing/canvas/chart.js";
+import { colourMap, css, inkOn, NOT_FINITE } from "../../drawing/canvas/colour.js";
 import { number } from "../../drawing/format.js";
 
 const [SOLID, HOLLOW, , ABSENT] = [0, 1, 2, 3];

@@ -1,7 +1,7 @@
 // Plays the steps of some `Matrices` together. Shows a `Steps` of matrices.py.
 
-import { element, setText } from "../../drawing/dom.js";
-import { button, slider } from "../../drawing/inputs.js";
+import { element, setText } from "../../drawing/html/dom.js";
+import { button, slider } from "../../drawing/html/inputs.js";
 import { Matrices } from "./matrices.js";
 
 const STEP_TIME = 900; // milliseconds

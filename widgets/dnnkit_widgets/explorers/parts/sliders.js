@@ -1,7 +1,7 @@
 // A row of sliders. Shows what `sliders` in ranges.py describes.
 
-import { element } from "../../drawing/dom.js";
-import { slider } from "../../drawing/inputs.js";
+import { element } from "../../drawing/html/dom.js";
+import { slider } from "../../drawing/html/inputs.js";
 
 export function sliders(onChange) {
   const [row, made] = [element("div.dk-sliders"), {}];

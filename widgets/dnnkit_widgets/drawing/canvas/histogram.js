@@ -1,8 +1,8 @@
 // How many values fall in each bin. Shows a `Histogram` of charts.py.
 
+import { number, percent } from "../format.js";
 import { drawAxes, write } from "./axes.js";
 import { Chart } from "./chart.js";
-import { number, percent } from "./format.js";
 
 const SPAN_ROW = 18;
 

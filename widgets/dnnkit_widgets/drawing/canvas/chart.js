@@ -1,8 +1,8 @@
 // What all charts share: a sharp canvas that follows its size and theme, and a cursor that the
 // pointer and the arrow keys both move.
 
+import { element, setText } from "../html/dom.js";
 import { readTheme } from "./colour.js";
-import { element, setText } from "./dom.js";
 
 const ARROWS = { ArrowLeft: [-1, 0], ArrowRight: [1, 0], ArrowUp: [0, -1], ArrowDown: [0, 1] };
 

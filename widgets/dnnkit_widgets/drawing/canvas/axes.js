@@ -1,6 +1,6 @@
 // Scales turn values into pixels; axes show them.
 
-import { scientific, UNITS } from "./format.js";
+import { scientific, UNITS } from "../format.js";
 
 /** The least and greatest finite values in some arrays. On a log axis only positive ones count. */
 export function extent(arrays, { log = false } = {}) {

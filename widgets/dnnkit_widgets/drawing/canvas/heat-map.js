@@ -1,9 +1,9 @@
 // One or many matrices as coloured cells, with a colour bar. Shows a `HeatMap` of charts.py.
 
+import { number, UNITS } from "../format.js";
 import { extent, widest, write } from "./axes.js";
 import { Chart } from "./chart.js";
 import { colourMap, css, inkOn, NOT_FINITE } from "./colour.js";
-import { number, UNITS } from "./format.js";
 
 const GAP = 4;
 const COLOUR_BAR = 30;

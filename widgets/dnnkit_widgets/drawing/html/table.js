@@ -1,7 +1,7 @@
 // Rows and columns of text and numbers. Shows a `Table` of charts.py.
 
+import { UNITS } from "../format.js";
 import { element, listIn, setText } from "./dom.js";
-import { UNITS } from "./format.js";
 
 export class Table {
   #units = [];

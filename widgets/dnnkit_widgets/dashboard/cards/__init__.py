@@ -1,0 +1,1 @@
+"""The contents of cards that several tabs use."""
