@@ -286,6 +286,7 @@ def test_other_files_are_told_apart(path):
     write_arrays(path, arrays, metadata | {"version": "3"})
     with pytest.raises(ValueError, match=r"version 3.*upgrade dnnkit"):
         make().restore(path)
+    path.unlink()  # weights do not replace a whole checkpoint
     dk.save_weights(small(), path)
     with pytest.raises(ValueError, match=r"not a checkpoint.*load_weights"):
         make().restore(path)

@@ -217,6 +217,7 @@ def write_often(race):
         assert cache.load(race.problem, "rules") == race
 
 
+@pytest.mark.skipif("fork" not in multiprocessing.get_all_start_methods(), reason="needs fork")
 def test_many_processes_can_write_at_once():
     race = dk.find(nn.Conv2d(3, 4, 3), SHAPE, cache=False)
     with ProcessPoolExecutor(4, multiprocessing.get_context("fork")) as pool:

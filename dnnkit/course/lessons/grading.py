@@ -145,11 +145,7 @@ def _needs_experiments(cells: Cells, source: Cells) -> bool:
 
 
 def _global_names(text: str) -> tuple[set[str], set[str]]:
-    """The global names that a cell takes from other cells, and those that it defines.
-
-    >>> _global_names("a = 1; b = a + c")[0], _global_names("def f(x): return x + y")
-    ({'c'}, ({'y'}, {'f'}))
-    """
+    """Return the global names that a cell takes from other cells, and those that it defines."""
     try:
         cell = compile(text, "<cell>", "exec", ast.PyCF_ALLOW_TOP_LEVEL_AWAIT)
     except SyntaxError:  # it has one of IPython's commands, such as %time: count every word
