@@ -208,7 +208,7 @@ def test_running_the_cell_again_and_failing(notebook):
     states = "(old.state, run.state)"
     wait_until(lambda: notebook.value(states) == ("closed", "training"), "the cell to run again")
 
-    notebook.run("trainer.optimizer.lr = 1e9")
+    notebook.run("trainer.optimizer = dk.optim.SGD(lr=1e9)")
     assert "FloatingPointError" in notebook.finish(notebook.start("await run"))
     board.expect_state("failed")
     expect(board.cell.locator(".dk-failure")).to_contain_text("not finite")
