@@ -73,7 +73,7 @@ def _constructor_arguments(kind: Any) -> list[inspect.Parameter]:
 def settings(owner: Any) -> dict[str, Any]:
     """A constructor's arguments, read back from the attributes that have the same names."""
     found = {}
-    for argument in _constructor_arguments(type(owner)):
+    for argument in _constructor_arguments(owner.__class__):
         value = vars(owner).get(argument.name, argument.default)
         if argument.name == "bias" and isinstance(argument.default, bool):
             value = bool(value) if isinstance(value, bool | None) else True
@@ -86,7 +86,7 @@ def describe(owner: Any) -> str:
     """The `settings` as they would be written in a call, without those that are defaults."""
     words: list[str] = []
     values = settings(owner)
-    for argument in _constructor_arguments(type(owner)):
+    for argument in _constructor_arguments(owner.__class__):
         if (name := argument.name) not in values:
             continue
         value = values[name]
