@@ -3,6 +3,7 @@
 import ctypes
 import importlib.util
 import os
+import signal
 from pathlib import Path
 
 import pytest
@@ -63,6 +64,12 @@ def nvrtc_errors():
         return f"status {status}: {log.value.decode(errors='replace')}" if status else ""
 
     return errors
+
+
+@pytest.fixture(scope="session", autouse=True)
+def interruptible():
+    """A shell makes its background jobs ignore Ctrl-C, and a test that sends one would hang."""
+    signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 def pytest_runtest_setup(item):
