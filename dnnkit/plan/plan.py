@@ -131,9 +131,9 @@ class Plan(ShownAsTable):
                 with contextlib.suppress(ValueError):  # then it does not suit this size
                     tuning.check_support(problem, hint.algorithm.name)
                     name = hint.algorithm.name
-            fast = node.layer.fast_version
-            choice = node.call(fast.choice, node.layer, node.inputs[0].shape, direction, name)
-            self._choices.setdefault(node, {})[direction] = fast.choices[problem] = choice
+            fast, shape = node.layer.fast_version, node.inputs[0].shape
+            choice = node.call(fast.choice, node.layer, shape, direction, name)
+            self._choices.setdefault(node, {})[direction] = fast.choices[shape, direction] = choice
 
     @_stage
     def build(self) -> None:

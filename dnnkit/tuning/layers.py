@@ -3,7 +3,7 @@
 from dnnkit import backend
 from dnnkit.backend import Array, Shape
 from dnnkit.kernels.channels import add_bias, sum_per_channel
-from dnnkit.kernels.conv import ConvProblem
+from dnnkit.kernels.workspace import workspace_limit
 from dnnkit.nn.conv import Conv, ConvTranspose
 from dnnkit.tuning.choice import Choice, choose, problem_of
 
@@ -14,7 +14,7 @@ class FastConv:
     needs_dx = True
 
     def __init__(self) -> None:
-        self.choices: dict[ConvProblem, Choice] = {}  # a plan makes its choices in advance
+        self.choices: dict[tuple[Shape, str], Choice] = {}  # a plan makes its choices in advance
 
     def forward(self, layer: Conv, x: Array) -> Array:
         choice = self.choice(layer, x.shape, "forward")
@@ -37,11 +37,12 @@ class FastConv:
 
     def choice(self, layer: Conv, input_shape: Shape, direction: str, name: str = "") -> Choice:
         """The algorithm for one pass: the one with this `name`, or else the layer's own."""
+        chosen = self.choices.get((input_shape, direction))
+        if chosen and chosen.problem.workspace_limit == workspace_limit():
+            return chosen
         problem = problem_of(layer, input_shape, direction)
         try:
-            return self.choices.get(problem) or choose(
-                problem, name or layer.algorithm_for(direction)
-            )
+            return choose(problem, name or layer.algorithm_for(direction))
         except ValueError as error:
             raise ValueError(f"{layer!r}: {error}") from None
 

@@ -65,7 +65,7 @@ class FusedUpdate:
         self.partial_sums = xp.zeros((len(self.groups), self.blocks), dtype)
         self.status = xp.zeros(4, dtype)
         self.earlier_updates = xp.zeros(len(self.groups))
-        self.corrections = xp.zeros((len(self.groups), 2), dtype)  # Adam's 1 − βᵗ
+        self.corrections = xp.ones((len(self.groups), 2), dtype)  # Adam's 1 − βᵗ
         self.log = xp.zeros((1 + _MOST_STEPS, _COLUMNS))
         self.step, self.scale = self.log[0, 0:1], self.log[0, 1:2]
 
@@ -76,7 +76,8 @@ class FusedUpdate:
         rows[1:, 0] = rates
         self.rows = self.log[: len(rows)]
         self.rows.set(rows)
-        self.earlier_updates.set(np.array(self.counts, np.float64))
+        if isinstance(self.optimizer, optim.Adam):
+            self.earlier_updates.set(np.array(self.counts, np.float64))
         if self.statistics is not None:
             backend.assign(self.backup, self.statistics)
 

@@ -52,10 +52,12 @@ KERNEL check_finite(Losses losses, Correct correct, PartialSums partial_sums, Lo
         status(LR) = record[RATE];
         status(UNSCALE) = 1 / scale;
         status(CLIP) = P::max_norm > 0 && clipping < 1 ? clipping : 1;
-        for (int group = 0; group < Counts::count; ++group) {
-            const double t = earlier_updates(group) + updates;
-            corrections(group, 0) = P::beta1 > 0 ? 1 - pow(P::beta1, t) : 1;
-            corrections(group, 1) = P::beta2 > 0 ? 1 - pow(P::beta2, t) : 1;
+        if constexpr (P::beta1 > 0 || P::beta2 > 0) {  // otherwise the corrections stay 1
+            for (int group = 0; group < Counts::count; ++group) {
+                const double t = earlier_updates(group) + updates;
+                corrections(group, 0) = 1 - pow(P::beta1, t);
+                corrections(group, 1) = 1 - pow(P::beta2, t);
+            }
         }
     }
     record[LOSS] = loss, record[ACCURACY] = totals[1], record[NORM] = norm;
