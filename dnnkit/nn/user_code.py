@@ -32,9 +32,8 @@ def wrap(method: Callable[..., Any], name: str) -> Callable[..., Any]:
             return call_on_any_device(self, name, functools.partial(method, self, **kwargs), args)
         finally:
             calls.reset(token)
-            inner = [call for call in inner if call[0] is not self]  # `super()` is no second use
-            if outer is not None:
-                outer += [*inner, (self, name)]
+            if outer is not None:  # for the caller, a call of `super()` is not a second use
+                outer += [*(call for call in inner if call[0] is not self), (self, name)]
             if inner and hasattr(self, "named_layers"):
                 _check_reuse(self, name, inner)
 
@@ -55,10 +54,11 @@ def _check_reuse(owner: Any, name: str, inner: list[tuple[Any, str]]) -> None:
         if lost_its_input or (
             backwards > 1 and any(not p.frozen for p in layer.parameters().values())
         ):
+            what = f"its layer {path!r}" if path else "its base class"
             raise ValueError(
-                f"{type(owner).__name__} uses its layer {path!r} twice in one pass. A layer keeps "
+                f"{type(owner).__name__} uses {what} twice in one pass. A layer keeps "
                 "only its last input and its last gradients, so the result would be wrong; "
-                f"make a separate {type(layer).__name__} for each use"
+                "make a separate layer for each use"
             )
 
 

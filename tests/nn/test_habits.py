@@ -63,6 +63,18 @@ def test_reuse_is_named_even_when_the_shapes_differ():
         both_passes(Narrowing())
 
 
+def test_a_subclass_that_runs_its_base_class_twice_is_refused():
+    class Doubled(nn.Tanh):
+        def forward(self, x):
+            return super().forward(super().forward(x))
+
+        def backward(self, dy):
+            return super().backward(super().backward(dy))
+
+    with pytest.raises(ValueError, match="Doubled uses its base class twice"):
+        both_passes(Doubled())
+
+
 def test_two_backward_passes_that_overwrite_a_gradient_are_refused():
     class Fork(nn.Layer):
         def __init__(self):
