@@ -139,12 +139,12 @@ class Loop:
             backend.lock,
             devices.BLAS.limit(limits=1) if one_thread else contextlib.nullcontext(),
         ):
-            token = random.deterministic.set(self.deterministic)
             if self._scale.precision != self.model.dtype.name:  # the model was moved
                 self._scale = LossScale.of(self._scale.setting, self.model.dtype.name)
             batches = self._batches(self.data.train)
             settings = (self.batch_size, self.augment, self.seed)
             step = PlainStep(self.model, self.optimizer, self._objective, batches, *settings)
+            token = random.deterministic.set(self.deterministic)
             try:
                 yield self._cache.compiled(step) if self.compile else step
             except MemoryError as error:

@@ -1,6 +1,7 @@
 """State belongs to the right thing: a parameter, a layer, the epoch, or one run's file."""
 
 import contextlib
+import itertools
 import signal
 import sys
 import warnings
@@ -185,7 +186,8 @@ def test_the_schedule_goes_on_from_its_place_with_new_data(steps, tmp_path):
 
 @both_steps
 def test_an_interrupt_at_any_call_leaves_a_whole_step(compiled, device):
-    trainer = fit(make(nn.BatchNorm2d(2), compile=compiled, device=device), 1)
+    trainer = make(nn.BatchNorm2d(2), compile=compiled, device=device, schedule=lambda _: 0.5)
+    fit(trainer, 1)
     start, calls = trainer.state(), 0
     whole = {1: start.weights, 2: fit(trainer, 1).model.state_dict()}
 
@@ -201,7 +203,7 @@ def test_an_interrupt_at_any_call_leaves_a_whole_step(compiled, device):
 
     handler, steps = signal.signal(signal.SIGINT, signal.default_int_handler), set()
     try:
-        for call in range(1, 10_000, 3):
+        for call in itertools.chain(range(1, 30), range(30, 10_000, 3)):
             trainer.load_state(start)
             calls = call
             try:
@@ -210,6 +212,7 @@ def test_an_interrupt_at_any_call_leaves_a_whole_step(compiled, device):
                 break
             except KeyboardInterrupt:
                 steps.add(trainer.step)
+                assert not dk.backend.random.deterministic.get() and trainer.lr == 0.05
                 np.testing.assert_equal(trainer.model.state_dict(), whole[trainer.step])
     finally:
         sys.setprofile(None)

@@ -6,6 +6,7 @@ import json
 import shutil
 import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
 
 import pytest
@@ -202,8 +203,9 @@ def test_timeouts_of_waiting_stay_timeouts():
     with pytest.raises(TimeoutError):
         run.wait(timeout=0.01)
     assert run.state == "training"
-    with pytest.raises(TimeoutError):
-        asyncio.run(asyncio.wait_for(run, 0.05))
+    # After a browser test, Playwright's event loop is still running in this thread.
+    with ThreadPoolExecutor(1) as thread, pytest.raises(TimeoutError):
+        thread.submit(asyncio.run, asyncio.wait_for(run, 0.05)).result()
     run.close()
 
 
