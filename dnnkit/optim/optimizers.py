@@ -138,7 +138,16 @@ class Optimizer:
         self._lr = value
 
     def __init_subclass__(cls) -> None:
-        """A `step` of your own begins as the library's does."""
+        """Add checks around a subclass's methods. A `step` of your own begins as dnnkit's does."""
+        if cls.__module__.startswith("dnnkit.optim") and (own_init := vars(cls).get("__init__")):
+
+            @functools.wraps(own_init)
+            def init(self: Optimizer, *args: Any, **kwargs: Any) -> None:
+                if args:  # In PyTorch the parameters come first. The setter explains that mistake.
+                    self.lr = args[0]
+                own_init(self, *args, **kwargs)
+
+            cls.__init__ = init  # type: ignore[method-assign]
         if own_step := vars(cls).get("step"):
 
             @functools.wraps(own_step)

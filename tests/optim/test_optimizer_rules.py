@@ -150,6 +150,8 @@ def test_schedules_between_epochs_and_past_their_end():
         (lambda: optim.SGD(-0.1), "lr must be a number, at least 0, not -0.1"),
         (lambda: optim.SGD(float("nan")), "lr must be"),
         (lambda: optim.SGD(small().parameters()), "lr must be"),
+        (lambda: optim.Adam(small().parameters(), lr=0.1), r"Pass the model to step\(model\)"),
+        (lambda: optim.Muon(small().parameters().values(), lr=0.1), "Pass the model to step"),
         (lambda: optim.SGD(0.1, nesterov=True), "needs a momentum"),
         (lambda: optim.SGD(0.1, max_grad_norm=0), "above 0, or None"),
         (lambda: optim.Adam(betas=(0.9, 1)), "below 1"),
