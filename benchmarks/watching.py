@@ -6,7 +6,7 @@
 
 Without a browser, frames are made and serialised as usual, and count as drawn at once. The targets
 are 10 frames a second, 90% of the speed of `Trainer.fit`, and controls that answer within 100 ms.
-A shared machine's speed drifts, so the run takes turns of a second with an unwatched twin, and each
+A shared machine's speed drifts, so the run takes short turns with an unwatched twin, and each
 figure is the median of its turns.
 """
 
@@ -30,7 +30,7 @@ from dnnkit_widgets.dashboard import tabs
 
 HERE = Path(__file__).resolve().parent
 FOR_EVER = 10**9
-TURN = 1.0  # seconds
+UNWATCHED_TURN, WATCHED_TURN = 1.0, 3.0  # seconds; the slowest probes come every three
 
 # From a click on the main button until the page shows the new state, in milliseconds.
 TIME_A_CLICK = """(button) => new Promise((resolve) => {
@@ -62,7 +62,7 @@ def make_trainer(model: str, device: str) -> dk.Trainer:
 def unwatched_speed(trainer: dk.Trainer) -> float:
     """Steps a second, with a test after each epoch as in a live run."""
     first, began = trainer.step, time.perf_counter()
-    while time.perf_counter() < began + TURN:
+    while time.perf_counter() < began + UNWATCHED_TURN:
         trainer.fit(epochs=1, progress=False)
     return (trainer.step - first) / (time.perf_counter() - began)
 
@@ -114,7 +114,7 @@ def take_turns(evaluate: Callable[[str], Any]) -> tuple[float, float, float, int
     evaluate("run.resume()")
     time.sleep(0.2)
     evaluate("meter.start()")
-    time.sleep(TURN)
+    time.sleep(WATCHED_TURN)
     frames, probes, steps, size = evaluate("meter.read()")
     return frames, probes, steps / baseline, size
 

@@ -79,13 +79,14 @@ def _constructor_arguments(kind: Any) -> list[inspect.Parameter]:
 
 def settings(owner: Any) -> dict[str, Any]:
     """A constructor's arguments, read back from the attributes that have the same names."""
-    found = {}
+    found, attributes = {}, vars(owner)
     for argument in _constructor_arguments(owner.__class__):
-        value = vars(owner).get(argument.name, argument.default)
-        if argument.name == "bias" and isinstance(argument.default, bool):
+        name, default = argument.name, argument.default
+        value = attributes.get(name, default)
+        if name == "bias" and isinstance(default, bool):
             value = bool(value) if isinstance(value, bool | None) else True
         if _is_plain(value):
-            found[argument.name] = dict(value) if isinstance(value, dict) else value
+            found[name] = dict(value) if isinstance(value, dict) else value
     return found
 
 
@@ -125,6 +126,7 @@ def check_assignment(layer: object, name: str, value: Any, declared: set[str]) -
 
 
 def _is_plain(value: Any) -> bool:
-    if isinstance(value, list | tuple | dict):
-        return all(map(_is_plain, value.values() if isinstance(value, dict) else value))
-    return value is None or isinstance(value, int | float | str)
+    if value is None or isinstance(value, (int, float, str)):
+        return True
+    values = value.values() if isinstance(value, dict) else value
+    return isinstance(value, (list, tuple, dict)) and all(map(_is_plain, values))

@@ -110,8 +110,8 @@ class Loop:
         return self.history
 
     def advance(self, steps: int = 1) -> int:
-        """Take at most this many steps, for about 20 ms. Returns how many were taken."""
-        return self._train(whole("steps", steps), seconds=0.02)
+        """Take at most this many steps, for about 30 ms. Returns how many were taken."""
+        return self._train(whole("steps", steps), seconds=0.03)
 
     def _train(self, max_steps: int, seconds: float) -> int:
         """Take a series of steps, within one epoch and of one batch size. Returns how many."""

@@ -18,7 +18,7 @@ from dnnkit_widgets.drawing.frames import Frame
 from dnnkit_widgets.drawing.view import View
 
 _FRAME_SECONDS = 0.095
-_PROBE_SHARE = 0.04  # of the time, at most, while the network trains at full speed
+_PROBE_SHARE = 0.03  # of the time, at most, while the network trains at full speed
 
 
 class Dashboard(View):
@@ -129,7 +129,7 @@ class Dashboard(View):
         spare = 1 - step * self._loop.speed if step else 0  # the share that a speed limit leaves
         share = max(_PROBE_SHARE, spare / 3)
         # The wait has a limit, because a first probe may be slow from compiling kernels.
-        self._probe_due = began + min(seconds / share, seconds + max(2.0, 25 * step))
+        self._probe_due = began + min(seconds / share, seconds + max(3.0, 30 * step))
 
     # ---- Commands of the controls above the tabs. They are answered before the next probe.
 

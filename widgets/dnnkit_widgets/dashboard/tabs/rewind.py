@@ -47,10 +47,9 @@ def panel(selection: TrainerSelection, loop: TrainerLoop) -> Frame:
     rates = [f"{rate:g}" for rate in sorted({*_RATES, loop.first_rate})]
     precisions = [p for p in ("float16", "bfloat16", "float32") if p != trainer.precision]
     changes = {"learning rate": rates, "optimiser": list(_OPTIMIZERS), "precision": precisions}
-    for layer, chosen in trainer.plan.choices.items():
-        if len(trainer.plan.choices) <= 8 or (
-            selection.convolution and layer == selection.convolution.name
-        ):
+    choices, convolution = trainer.plan.choices, selection.convolution
+    for layer, chosen in choices.items():
+        if len(choices) <= 8 or (convolution and layer == convolution.name):
             changes[f"algorithm of {layer}"] = [
                 algorithm.name
                 for algorithm in candidates()
