@@ -21,6 +21,7 @@ from dnnkit.backend.locking import lock
 Result = TypeVar("Result")
 
 # The size of a job is the FLOPs of a matrix product that would take the same time.
+FLOPS_A_BYTE = 10  # a pass over one byte takes about as long as so many
 _TOO_SMALL_FOR_BLAS = 2**19  # OpenBLAS uses only one thread
 _WORTH_A_THREAD = 5 * 10**6  # about twice the cost of waking one
 _undivided = contextvars.ContextVar("undivided", default=False)

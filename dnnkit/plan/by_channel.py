@@ -16,8 +16,6 @@ from dnnkit.nn.layer import collect
 from dnnkit.nn.parameter import Counter
 from dnnkit.plan.fused import Fused, PoolFirst
 
-_FLOPS_A_BYTE = 10  # only one thread runs Python at a time, so threads help only on long passes
-
 
 class ByChannel(Fused):
     """Each block of channels has its own copies of the parts, which share the parameters."""
@@ -26,7 +24,7 @@ class ByChannel(Fused):
 
     def forward(self, x: Array) -> Array:
         scattered = self.layout == "NHWC" or x.ndim == 2  # a block of channels is not contiguous
-        self.input_shape, self.size = x.shape, 0 if scattered else _FLOPS_A_BYTE * x.nbytes
+        self.input_shape, self.size = x.shape, 0 if scattered else threads.FLOPS_A_BYTE * x.nbytes
         self.saved = [(b, self._parts_for(b)) for b in threads.split_range(x.shape[1], self.size)]
         return self._each_block(_forward, x, self.parts[-1].output_shape(x.shape))
 

@@ -8,8 +8,6 @@ from dnnkit.kernels import compiled, threads
 from dnnkit.nn.batch_norm import BatchNorm
 from dnnkit.plan.fused import Bias, Fused
 
-_FLOPS_A_BYTE = 10  # a pass over one byte takes about as long as so many FLOPs of a product
-
 
 class CompiledEpilogue(Fused):
     """Bias and batch norm are both (x − mean) · invstd · gamma + beta, for each channel."""
@@ -58,4 +56,4 @@ class CompiledEpilogue(Fused):
 
 def _parts(x: Array) -> list[slice]:
     """The channels that each thread takes."""
-    return threads.split_range(x.shape[1], _FLOPS_A_BYTE * x.nbytes)
+    return threads.split_range(x.shape[1], threads.FLOPS_A_BYTE * x.nbytes)

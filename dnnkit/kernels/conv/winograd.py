@@ -12,6 +12,7 @@ needs points further from zero, and their powers magnify rounding errors. (Lavin
 """
 
 import functools
+from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
@@ -20,6 +21,7 @@ from numpy.polynomial import polynomial
 from dnnkit import backend
 from dnnkit._util.units import ceil_div, format_shape
 from dnnkit.backend import Array
+from dnnkit.kernels import threads
 from dnnkit.kernels.conv.algorithm import Chunked
 from dnnkit.kernels.conv.problem import ConvProblem, flipped_weights, flipped_window
 from dnnkit.kernels.products import matmul
@@ -28,6 +30,7 @@ from dnnkit.kernels.workspace import Scratch
 from dnnkit.ops.window import Window
 
 _POINTS = {2: (0, 1, -1), 4: (0, 1, -1, 2, -0.5)}  # and the point at infinity
+_CACHE_BYTES = 4 * 2**20
 
 
 def matrices(tile: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -75,24 +78,20 @@ class Winograd(Chunked):
             Scratch((9, k, c), wide),  # g
             Scratch((points, k, c), wide),  # u = G g Gᵀ
             Scratch((n, c, rows * m + 2, columns * m + 2), wide, "CHWN"),  # padded input
-            Scratch((m + 2, m + 2, c, rows, columns, n), wide),  # d: overlapping input tiles
+            Scratch((points, c, tiles), wide),  # d: overlapping input tiles
             Scratch((points, c, tiles), wide),  # v = Bᵀ d B
             Scratch((points, k, tiles), wide),  # u ⊙ v, summed over the input channels
-            Scratch((m, m, k, rows, columns, n), wide),  # output tiles
+            Scratch((m * m, k, tiles), wide),  # output tiles
             Scratch((n, k, rows * m, columns * m), wide, "CHWN"),  # the tiles laid side by side
         ]
 
     def forward(self, problem: ConvProblem, setting: int, x: Array, w: Array, y: Array) -> None:
-        at, g_matrix, _ = self._matrices(problem)
         for chunk, (g, u, padded, d, v, uv, tiles, whole) in self.chunks(problem, setting):
             if chunk.start == 0:  # g and u are first in the workspace, so later chunks reuse them
-                backend.assign(g.reshape(3, 3, *w.shape[:2]), w.transpose(2, 3, 0, 1))
-                _transform(g_matrix, g, u)
-            self._transform_input(problem, x[chunk], padded, d, v)
+                _by_channel(self._transform_filters, problem, w.swapaxes(0, 1), g, u)
+            _by_channel(self._transform_input, problem, x[chunk], padded, d, v)
             matmul(u, v, uv)  # at each point, (K, C) @ (C, tiles)
-            _transform(at, uv, tiles)
-            backend.assign(self._tiles_of(whole, self.tile), tiles)
-            backend.assign(y[chunk], whole[:, :, : y.shape[2], : y.shape[3]])
+            _by_channel(self._transform_output, problem, uv, tiles, whole, y[chunk])
 
     def backward_data(
         self, problem: ConvProblem, setting: int, dy: Array, w: Array, dx: Array
@@ -103,31 +102,67 @@ class Winograd(Chunked):
         self, problem: ConvProblem, setting: int, x: Array, dy: Array, dw: Array
     ) -> None:
         """Forward is a chain of linear maps from g to y. Apply their transposes in reverse."""
-        at, g_matrix, _ = self._matrices(problem)
         for chunk, (dg, du, padded, d, v, duv, tiles, whole) in self.chunks(problem, setting):
-            self._transform_input(problem, x[chunk], padded, d, v)
-            backend.assign(backend.clear(whole)[:, :, : dy.shape[2], : dy.shape[3]], dy[chunk])
-            backend.assign(tiles, self._tiles_of(whole, self.tile))
-            _transform(at.T, tiles, duv)
+            _by_channel(self._transform_input, problem, x[chunk], padded, d, v)
+            _by_channel(self._transform_gradient, problem, dy[chunk], whole, tiles, duv)
             matmul(duv, v.swapaxes(1, 2), du)  # at each point, (K, tiles) @ (tiles, C)
-            _transform(g_matrix.T, du, dg)
+            _transform(self._matrices(problem)[1].T, du, dg)
             partial = dg.reshape(3, 3, *dw.shape[:2]).transpose(2, 3, 0, 1)
             backend.assign(dw, partial, accumulate=chunk.start > 0)
 
     def _matrices(self, problem: ConvProblem) -> list[Array]:
         return _transforms(self.tile, backend.accumulator(problem.dtype), problem.device)
 
+    def _transform_filters(self, problem: ConvProblem, w: Array, g: Array, u: Array) -> None:
+        backend.assign(g.reshape(3, 3, *g.shape[1:]), w.transpose(2, 3, 1, 0))
+        _transform(self._matrices(problem)[1], g, u)
+
     def _transform_input(
         self, problem: ConvProblem, x: Array, padded: Array, d: Array, v: Array
     ) -> None:
-        backend.assign(d, self._tiles_of(pad_into(problem.window, x, padded), self.tile + 2))
+        tiles = self._tiles_of(pad_into(problem.window, x, padded), self.tile + 2)
+        backend.assign(d.reshape(tiles.shape), tiles)
         _transform(self._matrices(problem)[2], d, v)
+
+    def _transform_output(
+        self, problem: ConvProblem, uv: Array, tiles: Array, whole: Array, y: Array
+    ) -> None:
+        _transform(self._matrices(problem)[0], uv, tiles)
+        places = self._tiles_of(whole, self.tile)
+        backend.assign(places, tiles.reshape(places.shape))
+        backend.assign(y, whole[:, :, : y.shape[2], : y.shape[3]])
+
+    def _transform_gradient(
+        self, problem: ConvProblem, dy: Array, whole: Array, tiles: Array, duv: Array
+    ) -> None:
+        backend.assign(backend.clear(whole)[:, :, : dy.shape[2], : dy.shape[3]], dy)
+        places = self._tiles_of(whole, self.tile)
+        backend.assign(tiles.reshape(places.shape), places)
+        _transform(self._matrices(problem)[0].T, tiles, duv)
 
     def _tiles_of(self, images: Array, side: int) -> Array:
         """View (N, C, H, W) as tiles, one every m pixels: (side, side, C, rows, columns, N)."""
         window = Window((side, side), (self.tile, self.tile), (1, 1), ((0, 0), (0, 0)))
         tiles = slide(window, images, window.output_size(images.shape[2:]))
         return tiles.transpose(2, 3, 1, 4, 5, 0)
+
+
+def _by_channel(transform: Callable[..., None], problem: ConvProblem, *arrays: Array) -> None:
+    """A transform treats each channel, on axis 1 of every array, separately from the others.
+
+    So a CPU's threads divide the channels, and each takes only as many as fit in the cache.
+    """
+    channels, nbytes = arrays[0].shape[1], sum(array.nbytes for array in arrays)
+    step = ceil_div(channels * _CACHE_BYTES, nbytes)
+
+    def work(part: slice) -> None:
+        for c in range(part.start, part.stop, step):
+            transform(problem, *(array[:, c : min(c + step, part.stop)] for array in arrays))
+
+    if problem.device == "cuda":
+        transform(problem, *arrays)
+    else:
+        threads.parallel_for(work, channels, threads.FLOPS_A_BYTE * nbytes)
 
 
 def _transform(matrix: Array, source: Array, target: Array) -> None:
