@@ -62,10 +62,15 @@ def taken_from_blas() -> Iterator[None]:
             _taken.reset(token)
 
 
+def count_for(flops: float) -> int:
+    """How many threads a job of this size should use."""
+    worth = 1 if _undivided.get() else int(flops / _WORTH_A_THREAD)
+    return max(min(allowed(), worth), 1)
+
+
 def split_range(count: int, flops: float) -> list[slice]:
     """Even slices of `range(count)`, one for each thread that a job of this size should use."""
-    worth = 1 if _undivided.get() else int(flops / _WORTH_A_THREAD)
-    return even_slices(count, max(min(allowed(), count, worth), 1))
+    return even_slices(count, min(count_for(flops), max(count, 1)))
 
 
 def even_slices(count: int, parts: int) -> list[slice]:

@@ -54,6 +54,7 @@ class CompiledEpilogue(Fused):
         return dx
 
 
-def _parts(x: Array) -> list[slice]:
-    """The channels that each thread takes."""
-    return threads.split_range(x.shape[1], threads.FLOPS_A_BYTE * x.nbytes)
+def _parts(x: Array) -> list[tuple[int, int]]:
+    """The start and the stop of the channels that each thread takes."""
+    parts = threads.split_range(x.shape[1], threads.FLOPS_A_BYTE * x.nbytes)
+    return [(part.start, part.stop) for part in parts]

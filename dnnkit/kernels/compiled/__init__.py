@@ -79,20 +79,14 @@ def wait() -> str | None:
     return None
 
 
-def call(name: str, parts: Sequence[slice], *arguments: Any) -> None:
-    """Run a kernel on a thread for each part, whose start and stop are its last two arguments.
+def call(name: str, parts: Sequence[Sequence[int | bytes]], *shared: int | np.ndarray) -> None:
+    """Run a kernel on a thread for each part. Its arguments are `shared`, and then that part.
 
-    An array is passed as its address, so it must be dense. A list has a value for each thread.
+    An array is passed as its address, so it must be dense. So are bytes.
     """
-
-    def passed(value: Any) -> Any:
-        return value.ctypes.data if isinstance(value, np.ndarray) else value
-
-    function, jobs, shared = _function(name, len(arguments) + 2), [], [*map(passed, arguments)]
-    for i, part in enumerate(parts):
-        values = [passed(a[i]) if isinstance(a, list) else a for a in shared]
-        jobs.append(functools.partial(function, *values, part.start, part.stop))
-    threads.run_all(jobs)  # ctypes releases the GIL
+    values = [a.ctypes.data if isinstance(a, np.ndarray) else a for a in shared]
+    function = _function(name, len(values) + len(parts[0]))  # ctypes releases the GIL
+    threads.run_all([functools.partial(function, *values, *part) for part in parts])
 
 
 @functools.cache
@@ -130,7 +124,7 @@ def _features() -> str:
 
 @functools.cache
 def _function(name: str, count: int) -> Any:
-    signature = ctypes.CFUNCTYPE(None, *[ctypes.c_int64] * count)  # an address is a number too
+    signature = ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * count)  # or a number of 64 bits
     return signature(_engine.get_function_address(f"dnnkit_{name}"))
 
 

@@ -7,9 +7,7 @@ the same work for any filter, stride or number of channels.
 import functools
 import itertools
 import math
-from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import NamedTuple
 
 import numpy as np
 
@@ -20,15 +18,7 @@ from dnnkit.kernels.conv.algorithm import Algorithm
 from dnnkit.kernels.conv.problem import ConvProblem
 from dnnkit.kernels.workspace import Scratch
 
-_ROWS = 6  # as in the loops
-
-
-class Tables(NamedTuple):
-    """Where the loops find an array's values in its packed block."""
-
-    packing: np.ndarray  # the block's size; N, C and pixels; their strides; each pixel's place
-    origins: np.ndarray  # of each window
-    taps: np.ndarray  # from a window's origin, for each channel and each place in the filter
+Part = tuple[int | bytes, ...]  # the arguments of the loops that belong to one thread
 
 
 class DirectSimd(Algorithm):
@@ -43,8 +33,7 @@ class DirectSimd(Algorithm):
 
     def scratch(self, problem: ConvProblem, setting: int) -> list[Scratch]:
         """For each thread: a block of x, a block of y, and partial sums of the weight gradient."""
-        count = len(_parts(problem))
-        sizes = [_size(problem.padded_shape), _size(problem.output_shape)]
+        count, sizes = len(_parts(problem)), [_size(problem, "x") + _size(problem, "y")]
         sizes += [math.prod(problem.weight_shape)] * (problem.direction == "backward_weights")
         return [Scratch((count, size), problem.dtype) for size in sizes]
 
@@ -55,31 +44,17 @@ class DirectSimd(Algorithm):
     def forward(
         self, problem: ConvProblem, _: int, x: np.ndarray, w: np.ndarray, y: np.ndarray
     ) -> None:
-        packed_x, packed_y = workspace.borrow("cpu", self.scratch(problem, 0))
-        blocks, filters = zip(*_parts(problem), strict=True)
-        matrices = _in_tiles(lambda part: w.reshape(len(w), -1)[part], filters)
-        a, b = _whole(problem, "x", x, packed_x), _divided(problem, "y", y, packed_y, filters)
-        compiled.call("product", blocks, *matrices, y[0, 0].size, *a, *b)
+        (packed,) = workspace.borrow("cpu", self.scratch(problem, 0))
+        compiled.call("product", _parts(problem), x, w, y, packed)
 
-    def backward_data(
-        self, problem: ConvProblem, _: int, dy: np.ndarray, w: np.ndarray, dx: np.ndarray
-    ) -> None:
-        packed_dx, packed_dy = workspace.borrow("cpu", self.scratch(problem, 0))
-        blocks, channels = zip(*_parts(problem), strict=True)
-        matrices = _in_tiles(lambda part: w[:, part].reshape(len(w), -1).T, channels)
-        a, b = _whole(problem, "y", dy, packed_dy), _divided(problem, "x", dx, packed_dx, channels)
-        compiled.call("product", blocks, *matrices, dy[0, 0].size, *a, *b)
+    backward_data = forward  # from dy to dx: only the tables differ
 
     def backward_weights(
         self, problem: ConvProblem, _: int, x: np.ndarray, dy: np.ndarray, dw: np.ndarray
     ) -> None:
-        packed_x, packed_dy, sums = workspace.borrow("cpu", self.scratch(problem, 0))
-        blocks, filters = zip(*_parts(problem), strict=True)
+        packed, sums = workspace.borrow("cpu", self.scratch(problem, 0))
         sums.fill(0)
-        own = [each.reshape(len(dw), -1)[part] for each, part in zip(sums, filters, strict=True)]
-        sizes = [len(each) for each in own], dw[0].size, dy[0, 0].size
-        a, b = _whole(problem, "x", x, packed_x), _divided(problem, "y", dy, packed_dy, filters)
-        compiled.call("weight_gradient", blocks, own, *sizes, *a, *b)
+        compiled.call("weight_gradient", _parts(problem), x, dy, sums, packed)
         dw[...] = sums.sum(axis=0).reshape(dw.shape)
 
 
@@ -87,64 +62,65 @@ def _block() -> int:
     return 2 * compiled.lanes()
 
 
-def _parts(problem: ConvProblem) -> list[tuple[slice, slice]]:
-    """For each thread: its blocks of images, and its channels of the result.
+def _parts(problem: ConvProblem) -> list[Part]:
+    return _parts_for(problem, threads.count_for(problem.flops))
+
+
+@functools.lru_cache(maxsize=256)
+def _parts_for(problem: ConvProblem, count: int) -> list[Part]:
+    """Each of at most `count` threads takes some blocks of images, and some channels of the result.
 
     Channels are divided only if there are too few blocks, because a block is then packed twice.
     """
+    filters, channels, *kernel = problem.weight_shape
+    taps, windows = math.prod(kernel), math.prod(problem.output_shape[2:])
     blocks = ceil_div(problem.input_shape[0], _block())
-    channels = problem.weight_shape[1 if problem.direction == "backward_data" else 0]
-    count = len(threads.split_range(blocks * channels, problem.flops))
     by_block = threads.even_slices(blocks, min(count, blocks))
-    return list(itertools.product(by_block, threads.even_slices(channels, count // len(by_block))))
+    divided = channels if problem.direction == "backward_data" else filters
+    by_channel = threads.even_slices(divided, min(count // len(by_block), divided))
+
+    parts, length = [], channels * taps  # of one filter
+    for thread, (block, own) in enumerate(itertools.product(by_block, by_channel)):
+        x_start = thread * (_size(problem, "x") + _size(problem, "y"))
+        y_start, size = x_start + _size(problem, "x"), own.stop - own.start
+        if problem.direction == "backward_data":  # w is transposed: a row for each channel and tap
+            matrix = [own.start * taps, size * taps, filters, 1, length]
+            tables = _tables(problem, "y", y_start) + _tables(problem, "x", x_start, own)
+        else:
+            matrix = [own.start * length, size, length, length, 1]
+            tables = _tables(problem, "x", x_start) + _tables(problem, "y", y_start, own)
+        if problem.direction == "backward_weights":  # each thread has its own sums
+            matrix = [(thread * filters + own.start) * length, size, length]
+        parts.append((*matrix, windows, *tables, block.start, block.stop))
+    return parts
 
 
-def _whole(problem: ConvProblem, side: str, array: np.ndarray, packed: np.ndarray) -> tuple:
-    """The loops' arguments for an array of which every thread uses all channels."""
-    return array, list(packed), *_tables(problem, side, array.shape[1])
+def _packed_shape(problem: ConvProblem, side: str) -> Shape:
+    return (problem.padded_shape if side == "x" else problem.output_shape)[1:]
 
 
-def _divided(
-    problem: ConvProblem, side: str, array: np.ndarray, packed: np.ndarray, parts: Sequence[slice]
-) -> tuple:
-    """The same, for an array of which each thread uses its own part of the channels."""
-    views = [array[:, part] for part in parts]
-    tables = (_tables(problem, side, view.shape[1]) for view in views)
-    return views, list(packed), *map(list, zip(*tables, strict=True))
-
-
-def _size(shape: Shape) -> int:
+def _size(problem: ConvProblem, side: str) -> int:
     """The numbers in a packed block. An odd length puts the channels in different cache sets."""
-    return shape[1] * (math.prod(shape[2:]) | 1) * _block()
+    channels, *size = _packed_shape(problem, side)
+    return channels * (math.prod(size) | 1) * _block()
 
 
-def _in_tiles(
-    matrix: Callable[[slice], np.ndarray], parts: Sequence[slice]
-) -> tuple[list[np.ndarray], list[int], int]:
-    """Each thread's `matrix(part)` as the loops read it, its number of rows, and the columns."""
-    tiled, rows = {}, {}
-    for part in {part.start: part for part in parts}.values():  # threads may share a part
-        w = matrix(part)
-        padded = np.zeros((ceil_div(len(w), _ROWS) * _ROWS, w.shape[1]), w.dtype)
-        padded[: len(w)] = w
-        tiles = padded.reshape(-1, _ROWS, w.shape[1]).swapaxes(1, 2)  # (tiles, columns, rows)
-        tiled[part.start], rows[part.start] = tiles.copy(), len(w)
-    return [tiled[part.start] for part in parts], [rows[part.start] for part in parts], w.shape[1]
+def _tables(problem: ConvProblem, side: str, start: int, own: slice = slice(None)) -> list[bytes]:
+    """Where the loops find these channels of "x" or of "y", in a packed block at `start`.
 
-
-@functools.lru_cache(maxsize=1024)
-def _tables(problem: ConvProblem, side: str, channels: int) -> Tables:
-    """The tables for so many of the channels of "x" or of "y"."""
+    The three tables are what `copy` needs, the origin of each window, and each tap's place from it.
+    """
     shape = problem.input_shape if side == "x" else problem.output_shape
-    padded = (1, channels, *(problem.padded_shape if side == "x" else shape)[2:])
-    places = np.arange(0, _size(padded), _block(), dtype=np.int64).reshape(channels, -1)
-    inside = places = places[:, : math.prod(padded[2:])].reshape(padded)  # of each packed value
+    channels, size = range(shape[1])[own], _packed_shape(problem, side)[1:]
+    step = _size(problem, side) // shape[1]  # from one packed channel to the next
+    inside = places = _block() * np.arange(math.prod(size)).reshape(1, 1, *size)  # in one channel
     seen = [places]  # by each tap
     if side == "x":
         seen = [places[region] for _, region in problem.window.taps(problem.output_shape[2:])]
         inside = problem.window.cropped(places, shape)
     sizes, order = (*shape[:2], math.prod(shape[2:])), layouts.axis_order(problem.layout, 3)
     strides = [math.prod(sizes[a] for a in order[order.index(axis) + 1 :]) for axis in range(3)]
-    packing = [_size(padded), sizes[0], channels, sizes[2], *strides, *inside[0, 0].flat]
-    taps = np.stack([each.reshape(channels, -1)[:, 0] for each in seen], axis=1)
-    return Tables(np.array(packing, np.int64), seen[0][0, 0].flatten(), np.append(taps, [0] * 3))
+    packing = [start, step, len(channels), sizes[2], sizes[0], channels[0], *strides, *inside.flat]
+    taps = [c * step + each.flat[0] for c in range(len(channels)) for each in seen]
+    taps += [0] * 3  # the weight gradient's last tile can pass the end
+    return [np.array(table, np.int64).tobytes() for table in (packing, start + seen[0], taps)]

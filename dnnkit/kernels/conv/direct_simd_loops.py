@@ -26,23 +26,25 @@ WINDOWS = 64  # so many windows of FILTERS rows of dy stay in the fastest cache
 
 
 @inline
-def clear(array: Floats, size: int) -> None:
-    for i in range(size):
-        array[i] = 0
+def clear(packed: Floats, table: Ints) -> None:
+    start, step, channels = table[0], table[1], table[2]
+    for i in range(start, start + channels * step):
+        packed[i] = 0
 
 
 @inline
 def copy(images: Floats, packed: Floats, table: Ints, first: int, unpack: bool) -> None:
     """Pack or unpack the block that begins at image `first`. direct_simd.py makes the `table`."""
-    size, batch, channels, pixels = table[0], table[1], table[2], table[3]
-    image_stride, channel_stride, pixel_stride = table[4], table[5], table[6]
+    start, step, channels, pixels = table[0], table[1], table[2], table[3]
+    batch, first_channel = table[4], table[5]
+    image_stride, channel_stride, pixel_stride = table[6], table[7], table[8]
     count = min(BLOCK, batch - first)
     if count < BLOCK and not unpack:
-        clear(packed, size)
+        clear(packed, table)
     for c in range(channels):
         for i in range(pixels):
-            at = first * image_stride + c * channel_stride + i * pixel_stride
-            place = c * (size // channels) + table[7 + i]
+            at = first * image_stride + (first_channel + c) * channel_stride + i * pixel_stride
+            place = start + c * step + table[9 + i]
             if count == BLOCK and image_stride == 1:
                 for half in (0, LANES):
                     if unpack:
@@ -59,9 +61,9 @@ def copy(images: Floats, packed: Floats, table: Ints, first: int, unpack: bool) 
 
 @kernel
 def product(
-    w: Floats, rows: int, inner: int, windows: int,
-    a: Floats, packed_a: Floats, a_table: Ints, a_origins: Ints, a_taps: Ints,
-    b: Floats, packed_b: Floats, b_table: Ints, b_origins: Ints, b_taps: Ints,
+    a: Floats, w: Floats, b: Floats, packed: Floats,
+    w_start: int, rows: int, inner: int, row_stride: int, inner_stride: int, windows: int,
+    a_table: Ints, a_origins: Ints, a_taps: Ints, b_table: Ints, b_origins: Ints, b_taps: Ints,
     start: int, stop: int,
 ) -> None:  # fmt: skip
     """For each window, add w · (its values in a) to its values in b. `w` is (rows, inner).
@@ -69,41 +71,42 @@ def product(
     Forward has a = x and b = y. Backward-data has a = dy and b = dx, with w transposed.
     """
     sums = registers(2 * ROWS)
-    clear(packed_a, a_table[0])
+    clear(packed, a_table)
     for first in range(start * BLOCK, stop * BLOCK, BLOCK):
-        copy(a, packed_a, a_table, first, False)
-        clear(packed_b, b_table[0])
+        copy(a, packed, a_table, first, False)
+        clear(packed, b_table)
         for window in range(windows):
             for row in range(0, rows, ROWS):
                 for i in range(2 * ROWS):
                     sums[i] = broadcast(0)
                 for j in range(inner):
                     at = a_origins[window] + a_taps[j]
-                    left, right = load(packed_a, at), load(packed_a, at + LANES)
+                    left, right = load(packed, at), load(packed, at + LANES)
                     for i in range(ROWS):
-                        weight = broadcast(w[row * inner + j * ROWS + i])
+                        w_row = w_start + min(row + i, rows - 1) * row_stride
+                        weight = broadcast(w[w_row + j * inner_stride])
                         sums[2 * i] = fma(weight, left, sums[2 * i])
                         sums[2 * i + 1] = fma(weight, right, sums[2 * i + 1])
                 for i in range(2 * ROWS):
                     if row + i // 2 < rows:
                         to = b_origins[window] + b_taps[row + i // 2] + i % 2 * LANES
-                        store(packed_b, to, fma(broadcast(1), sums[i], load(packed_b, to)))
-        copy(b, packed_b, b_table, first, True)
+                        store(packed, to, fma(broadcast(1), sums[i], load(packed, to)))
+        copy(b, packed, b_table, first, True)
 
 
 @kernel
 def weight_gradient(
-    dw: Floats, filters: int, taps: int, windows: int,
-    x: Floats, packed_x: Floats, x_table: Ints, x_origins: Ints, x_taps: Ints,
-    dy: Floats, packed_dy: Floats, dy_table: Ints, dy_origins: Ints, dy_taps: Ints,
+    x: Floats, dy: Floats, dw: Floats, packed: Floats,
+    dw_start: int, filters: int, taps: int, windows: int,
+    x_table: Ints, x_origins: Ints, x_taps: Ints, dy_table: Ints, dy_origins: Ints, dy_taps: Ints,
     start: int, stop: int,
 ) -> None:  # fmt: skip
     """Add to dw, (filters, taps), the products of dy and x in all windows of these blocks."""
     sums, values = registers(FILTERS * TAPS), registers(TAPS)
-    clear(packed_x, x_table[0])
+    clear(packed, x_table)
     for first in range(start * BLOCK, stop * BLOCK, BLOCK):
-        copy(x, packed_x, x_table, first, False)
-        copy(dy, packed_dy, dy_table, first, False)
+        copy(x, packed, x_table, first, False)
+        copy(dy, packed, dy_table, first, False)
         for begin in range(0, windows, WINDOWS):
             for k in range(0, filters, FILTERS):
                 for tap in range(0, taps, TAPS):
@@ -113,14 +116,15 @@ def weight_gradient(
                         for half in range(2):
                             for j in range(TAPS):
                                 at = x_origins[window] + x_taps[tap + j]
-                                values[j] = load(packed_x, at + half * LANES)
+                                values[j] = load(packed, at + half * LANES)
                             for i in range(FILTERS):
                                 at = dy_origins[window] + dy_taps[k + i]
-                                gradient = load(packed_dy, at + half * LANES)
+                                gradient = load(packed, at + half * LANES)
                                 for j in range(TAPS):
                                     sums[i * TAPS + j] = fma(
                                         gradient, values[j], sums[i * TAPS + j]
                                     )
                     for i in range(FILTERS * TAPS):
                         if k + i // TAPS < filters and tap + i % TAPS < taps:
-                            dw[(k + i // TAPS) * taps + tap + i % TAPS] += total(sums[i])
+                            to = dw_start + (k + i // TAPS) * taps + tap + i % TAPS
+                            dw[to] += total(sums[i])
