@@ -84,10 +84,10 @@ def _parts_for(problem: ConvProblem, count: int) -> list[Part]:
         x_start = thread * (_size(problem, "x") + _size(problem, "y"))
         y_start, size = x_start + _size(problem, "x"), own.stop - own.start
         if problem.direction == "backward_data":  # w is transposed: a row for each channel and tap
-            matrix = [own.start * taps, size * taps, filters, 1, length]
+            matrix = [own.start * taps, size * taps, filters, 1, length, False]
             tables = _tables(problem, "y", y_start) + _tables(problem, "x", x_start, own)
         else:
-            matrix = [own.start * length, size, length, length, 1]
+            matrix = [own.start * length, size, length, length, 1, True]
             tables = _tables(problem, "x", x_start) + _tables(problem, "y", y_start, own)
         if problem.direction == "backward_weights":  # each thread has its own sums
             matrix = [(thread * filters + own.start) * length, size, length]

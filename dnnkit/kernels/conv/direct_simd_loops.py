@@ -33,17 +33,24 @@ def clear(packed: Floats, table: Ints) -> None:
 
 
 @inline
-def copy(images: Floats, packed: Floats, table: Ints, first: int, unpack: bool) -> None:
-    """Pack or unpack the block that begins at image `first`. direct_simd.py makes the `table`."""
-    start, step, channels, pixels = table[0], table[1], table[2], table[3]
+def locate(table: Ints, first: int) -> tuple[int, int, int, int, int]:
+    """The block that begins at image `first`, before packing: its images, index and strides."""
     batch, first_channel = table[4], table[5]
     image_stride, channel_stride, pixel_stride = table[6], table[7], table[8]
-    count = min(BLOCK, batch - first)
+    index = first * image_stride + first_channel * channel_stride
+    return min(BLOCK, batch - first), index, image_stride, channel_stride, pixel_stride
+
+
+@inline
+def copy(images: Floats, packed: Floats, table: Ints, first: int, unpack: bool) -> None:
+    """Pack or unpack a block. direct_simd.py makes the `table`."""
+    start, step, channels, pixels = table[0], table[1], table[2], table[3]
+    count, index, image_stride, channel_stride, pixel_stride = locate(table, first)
     if count < BLOCK and not unpack:
         clear(packed, table)
     for c in range(channels):
         for i in range(pixels):
-            at = first * image_stride + (first_channel + c) * channel_stride + i * pixel_stride
+            at = index + c * channel_stride + i * pixel_stride
             place = start + c * step + table[9 + i]
             if count == BLOCK and image_stride == 1:
                 for half in (0, LANES):
@@ -62,19 +69,24 @@ def copy(images: Floats, packed: Floats, table: Ints, first: int, unpack: bool) 
 @kernel
 def product(
     a: Floats, w: Floats, b: Floats, packed: Floats,
-    w_start: int, rows: int, inner: int, row_stride: int, inner_stride: int, windows: int,
+    w_start: int, rows: int, inner: int, row_stride: int, inner_stride: int,
+    writes_once: int, windows: int,
     a_table: Ints, a_origins: Ints, a_taps: Ints, b_table: Ints, b_origins: Ints, b_taps: Ints,
     start: int, stop: int,
 ) -> None:  # fmt: skip
     """For each window, add w · (its values in a) to its values in b. `w` is (rows, inner).
 
     Forward has a = x and b = y. Backward-data has a = dy and b = dx, with w transposed.
+    Only forward `writes_once`: the windows of dx overlap.
     """
     sums = registers(2 * ROWS)
     clear(packed, a_table)
     for first in range(start * BLOCK, stop * BLOCK, BLOCK):
         copy(a, packed, a_table, first, False)
-        clear(packed, b_table)
+        count, index, image_stride, channel_stride, pixel_stride = locate(b_table, first)
+        in_place = writes_once and count == BLOCK and image_stride == 1  # b needs no packing
+        if not in_place:
+            clear(packed, b_table)
         for window in range(windows):
             for row in range(0, rows, ROWS):
                 for i in range(2 * ROWS):
@@ -88,10 +100,14 @@ def product(
                         sums[2 * i] = fma(weight, left, sums[2 * i])
                         sums[2 * i + 1] = fma(weight, right, sums[2 * i + 1])
                 for i in range(2 * ROWS):
-                    if row + i // 2 < rows:
-                        to = b_origins[window] + b_taps[row + i // 2] + i % 2 * LANES
+                    r, half = row + i // 2, i % 2 * LANES
+                    if r < rows and in_place:
+                        store(b, index + r * channel_stride + window * pixel_stride + half, sums[i])
+                    elif r < rows:
+                        to = b_origins[window] + b_taps[r] + half
                         store(packed, to, fma(broadcast(1), sums[i], load(packed, to)))
-        copy(b, packed, b_table, first, True)
+        if not in_place:
+            copy(b, packed, b_table, first, True)
 
 
 @kernel
