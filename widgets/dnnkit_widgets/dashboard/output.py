@@ -92,7 +92,6 @@ class LiveOutput(Output):
     def _watch(self) -> None:
         progress.listener.set(self.view.show_progress)
         sent_frame, now = self.view.update(), time.monotonic()
-        self._loop.browser_is_drawing = sent_frame
         if sent_frame or self._loop.state == "training":
             self._active_at, self._is_idle = now, False
             if now > self._picture_at + _PICTURE_INTERVAL:

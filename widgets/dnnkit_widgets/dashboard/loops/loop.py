@@ -26,7 +26,6 @@ class Loop:
         self.closed = False
         self.version = 0  # rises whenever the model or the run's state may have changed
         self.watcher: Callable[[], None] | None = None
-        self.browser_is_drawing = False  # whether the watcher has just sent it a frame
         self.on_end: Callable[[], None] = lambda: None
         self._commands: queue.SimpleQueue[Callable[[], None]] = queue.SimpleQueue()
         self._step_times: deque[float] = deque(maxlen=9)

@@ -2,18 +2,17 @@
 
 import contextlib
 import math
-import os
 import time
 from concurrent.futures import Future
 from typing import Any
 
-from dnnkit.kernels import threads
 from dnnkit.training import Timeline, Trainer
+from dnnkit_widgets.dashboard.loops.cores import Cores
 from dnnkit_widgets.dashboard.loops.loop import Loop, State
 
 UNSEEN = "The run was paused because no page showed this dashboard."
 _TRAINING_WAIT, _IDLE_WAIT = 0.02, 0.1  # the longest waits for a command, in seconds
-_DRAWING_SECONDS = 0.04  # about what a browser needs for a frame
+_SHORT_STEP = 0.1  # seconds; after longer steps the browser draws too seldom to matter
 _MIN_STEPS_BETWEEN_EVALUATIONS = 20
 
 
@@ -30,6 +29,7 @@ class TrainerLoop(Loop):
         self.outcome: Future[None] = Future()
         self.waiters: set[object] = set()  # one for each `wait` or `await` in progress
         self._first_goal = self.goal
+        self._cores = Cores()
         self._removed_schedule: Any = None
         self._has_unsaved_steps = False
         self._seen = self._trainer_summary()
@@ -165,8 +165,7 @@ class TrainerLoop(Loop):
             for command in commands:
                 command()
             if self.state == "training" and not commands:
-                with self._leave_a_core_for_the_browser():
-                    self._train()
+                self._train()
             if (summary := self._trainer_summary()) != self._seen:
                 self._seen, self.version = summary, self.version + 1
             if self.watcher:
@@ -175,16 +174,6 @@ class TrainerLoop(Loop):
             self.watcher = None
             self._set_state("failed", error)
             self._resolve_outcome()
-
-    def _leave_a_core_for_the_browser(self) -> Any:
-        """Parallel work waits for its slowest thread, which would share a core with the browser.
-
-        That matters only for the short series of steps that follows a frame.
-        """
-        is_short = (self.step_seconds or math.inf) < _DRAWING_SECONDS
-        if self.browser_is_drawing and is_short and self.trainer.device == "cpu":
-            return threads.at_most((os.cpu_count() or 1) - 1)
-        return contextlib.nullcontext()
 
     def _is_busy(self) -> bool:
         return self.state == "training" or super()._is_busy()
@@ -208,9 +197,7 @@ class TrainerLoop(Loop):
                 elif self.schedule_has_ended:  # More steps at a rate of 0 would learn nothing.
                     self._removed_schedule = trainer.schedule
                     self.timeline.change(schedule=None)
-                began = time.perf_counter()
-                taken = self.timeline.advance(steps)
-                self._step_times.append((time.perf_counter() - began) / taken)
+                taken = self._timed_steps(steps)
                 self._has_unsaved_steps = True
             if steps > 0 and trainer.should_stop and trainer.batch_in_epoch == 0:
                 self.goal = trainer.step
@@ -226,6 +213,17 @@ class TrainerLoop(Loop):
             self.on_end()
             trainer.release()
             self._resolve_outcome()
+        return taken
+
+    def _timed_steps(self, steps: int) -> int:
+        is_short = (self.step_seconds or math.inf) < _SHORT_STEP
+        shares_cores = is_short and self.watcher and self.trainer.device == "cpu"
+        began = time.perf_counter()
+        with self._cores.limit() if shares_cores else contextlib.nullcontext():
+            taken = self.timeline.advance(steps)
+        self._step_times.append((time.perf_counter() - began) / taken)
+        if shares_cores:
+            self._cores.record(self._step_times[-1])
         return taken
 
     def _evaluation_is_due(self) -> bool:

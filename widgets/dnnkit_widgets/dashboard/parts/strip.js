@@ -17,10 +17,12 @@ export function layerStrip(onChoose) {
     };
     return { element: chip, update };
   });
-  let chosen = null;
+  let [shown, chosen] = [null, null];
   return {
     element: strip,
     update(layers) {
+      if (layers === shown) return;
+      shown = layers;
       show(layers ?? []);
       const chip = strip.querySelector("[aria-pressed=true]");
       if (chip && chip !== chosen && strip.scrollWidth > strip.clientWidth) {
