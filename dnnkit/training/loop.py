@@ -91,7 +91,7 @@ class Loop:
         shown = listener.set(bar.set_postfix_str if progress else listener.get())
         try:
             while steps_left > 0 and not (self.patience and self.should_stop):
-                taken = self._train(steps_left, seconds=0.1)
+                taken = self._train(steps_left, seconds=0.2)
                 steps_left -= taken
                 if evaluate and self.batch_in_epoch == 0:  # an epoch has just ended
                     self.monitor()

@@ -121,6 +121,6 @@ def _tables(problem: ConvProblem, side: str, start: int, own: slice = slice(None
     sizes, order = (*shape[:2], math.prod(shape[2:])), layouts.axis_order(problem.layout, 3)
     strides = [math.prod(sizes[a] for a in order[order.index(axis) + 1 :]) for axis in range(3)]
     packing = [start, step, len(channels), sizes[2], sizes[0], channels[0], *strides, *inside.flat]
-    taps = [c * step + each.flat[0] for c in range(len(channels)) for each in seen]
+    taps = [c * step + each.item(0) for c in range(len(channels)) for each in seen]
     taps += [0] * 3  # the weight gradient's last tile can pass the end
     return [np.array(table, np.int64).tobytes() for table in (packing, start + seen[0], taps)]
