@@ -57,7 +57,7 @@ ABLATIONS = {
     "No whitening": {"model": without_whitening},
     "Random filters, not the identity": {"model": without_identity},
     "ReLU, not GELU": {"model": lambda data: with_relu(RECIPE.model(data))},
-    "SGD, not Muon": {"optimizer": sgd(0.4)},  # the lowest and best of five rates up to 6
+    "SGD, not Muon": {"optimizer": sgd(0.2)},  # chosen from 0.05, 0.1, 0.2, 0.4 and 0.8
     "Random flips, not alternating": {"augment": dk.datasets.Augment(crop=2, flip=True)},
     "No test-time augmentation": {"tta": False},
 }
