@@ -1,5 +1,6 @@
 """Measuring how much memory a function takes."""
 
+import gc
 import tracemalloc
 from collections.abc import Callable
 from typing import Any
@@ -10,6 +11,7 @@ from dnnkit.backend.devices import cupy
 def peak_bytes(function: Callable[[], object], device: str) -> int:
     """The most memory that arrays made by the function held at any one time."""
     if device == "cuda":
+        gc.collect()  # older arrays that were freed meanwhile would hide as many new ones
         pool = cupy().get_default_memory_pool()
         start = peak = pool.used_bytes()
 
