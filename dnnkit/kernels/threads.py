@@ -23,7 +23,7 @@ Result = TypeVar("Result")
 # The size of a job is the FLOPs of a matrix product that would take the same time.
 FLOPS_A_BYTE = 10  # a pass over one byte takes about as long as so many
 _TOO_SMALL_FOR_BLAS = 2**19  # OpenBLAS uses only one thread
-_WORTH_A_THREAD = 5 * 10**6  # about twice the cost of waking one
+_WORTH_A_THREAD = 10**7  # about the cost of waking one and waiting for it
 _undivided = contextvars.ContextVar("undivided", default=False)
 _taken = contextvars.ContextVar("taken", default=0)  # BLAS's threads, before `taken_from_blas`
 
