@@ -47,7 +47,11 @@ class DirectSimd(Algorithm):
         (packed,) = workspace.borrow("cpu", self.scratch(problem, 0))
         compiled.call("product", _parts(problem), x, w, y, packed)
 
-    backward_data = forward  # from dy to dx: only the tables differ
+    def backward_data(
+        self, problem: ConvProblem, _: int, dy: np.ndarray, w: np.ndarray, dx: np.ndarray
+    ) -> None:
+        """The same loops with other tables, and a row of weights for each channel and tap."""
+        self.forward(problem, 0, dy, w.reshape(len(w), -1).T.copy(), dx)
 
     def backward_weights(
         self, problem: ConvProblem, _: int, x: np.ndarray, dy: np.ndarray, dw: np.ndarray
@@ -83,11 +87,11 @@ def _parts_for(problem: ConvProblem, count: int) -> list[Part]:
     for thread, (block, own) in enumerate(itertools.product(by_block, by_channel)):
         x_start = thread * (_size(problem, "x") + _size(problem, "y"))
         y_start, size = x_start + _size(problem, "x"), own.stop - own.start
-        if problem.direction == "backward_data":  # w is transposed: a row for each channel and tap
-            matrix = [own.start * taps, size * taps, filters, 1, length, False]
+        if problem.direction == "backward_data":
+            matrix = [own.start * taps * filters, size * taps, filters, False]
             tables = _tables(problem, "y", y_start) + _tables(problem, "x", x_start, own)
         else:
-            matrix = [own.start * length, size, length, length, 1, True]
+            matrix = [own.start * length, size, length, True]
             tables = _tables(problem, "x", x_start) + _tables(problem, "y", y_start, own)
         if problem.direction == "backward_weights":  # each thread has its own sums
             matrix = [(thread * filters + own.start) * length, size, length]

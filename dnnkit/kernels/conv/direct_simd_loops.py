@@ -69,8 +69,7 @@ def copy(images: Floats, packed: Floats, table: Ints, first: int, unpack: bool) 
 @kernel
 def product(
     a: Floats, w: Floats, b: Floats, packed: Floats,
-    w_start: int, rows: int, inner: int, row_stride: int, inner_stride: int,
-    writes_once: int, windows: int,
+    w_start: int, rows: int, inner: int, writes_once: int, windows: int,
     a_table: Ints, a_origins: Ints, a_taps: Ints, b_table: Ints, b_origins: Ints, b_taps: Ints,
     start: int, stop: int,
 ) -> None:  # fmt: skip
@@ -95,8 +94,7 @@ def product(
                     at = a_origins[window] + a_taps[j]
                     left, right = load(packed, at), load(packed, at + LANES)
                     for i in range(ROWS):
-                        w_row = w_start + min(row + i, rows - 1) * row_stride
-                        weight = broadcast(w[w_row + j * inner_stride])
+                        weight = broadcast(w[w_start + min(row + i, rows - 1) * inner + j])
                         sums[2 * i] = fma(weight, left, sums[2 * i])
                         sums[2 * i + 1] = fma(weight, right, sums[2 * i + 1])
                 for i in range(2 * ROWS):
