@@ -78,6 +78,12 @@ def test_matches_pytorch_when_shared_among_threads(name, three_threads):
     test_matches_pytorch(name, "float64", "cpu")
 
 
+@pytest.mark.parametrize("nbytes", [1, 2**15])
+def test_winograd_matches_pytorch_a_few_channels_at_a_time(nbytes, three_threads, monkeypatch):
+    monkeypatch.setattr("dnnkit.kernels.conv.winograd._CACHE_BYTES", nbytes)
+    test_matches_pytorch("winograd4", "float64", "cpu")
+
+
 def test_direct_simd_matches_pytorch_on_whole_and_partial_blocks_of_images(three_threads):
     test_matches_pytorch("direct_simd", "float32", "cpu", batch_factor=16)
     test_matches_pytorch("direct_simd", "float32", "cpu", batch_factor=13)
