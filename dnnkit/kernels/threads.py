@@ -7,11 +7,12 @@ ours down. So dnnkit divides its own work, and limits BLAS to one thread meanwhi
 
 import contextlib
 import contextvars
+import ctypes
 import functools
 import itertools
 import os
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from queue import SimpleQueue
 from typing import Any, TypeVar
 
@@ -52,14 +53,22 @@ def left_to_blas(active: bool) -> Iterator[None]:
 
 @contextlib.contextmanager
 def taken_from_blas() -> Iterator[None]:
-    """Limit BLAS to one thread in this block. That is slow, so a plan does it once a pass."""
+    """Limit BLAS to one thread in this block. A plan does it once for a whole pass."""
     with lock:
+        before = [library.num_threads for library in BLAS.lib_controllers]
         token = _taken.set(allowed())
         try:
-            with BLAS.limit(limits=1):
-                yield
+            _set_blas(itertools.repeat(1))
+            yield
         finally:
+            _set_blas(before)
             _taken.reset(token)
+
+
+def _set_blas(counts: Iterable[int]) -> None:
+    """`BLAS.limit` does the same, but first describes each library, which takes much longer."""
+    for library, count in zip(BLAS.lib_controllers, counts, strict=False):
+        library.set_num_threads(count)
 
 
 def count_for(flops: float) -> int:
@@ -107,13 +116,15 @@ def run_all(jobs: Sequence[Callable[[], Result]]) -> list[Result]:
 
     def run(i: int) -> None:
         try:
+            _set_blas(itertools.repeat(1))  # some libraries have a setting for each thread
             results[i] = context.copy().run(jobs[i])
             errors.put(None)
         except BaseException as error:
             errors.put(error)
 
-    for i in range(1, len(jobs)):
-        _helper(os.getpid(), i).put(functools.partial(run, i))
+    for i, helper in enumerate(helpers(len(jobs) - 1), start=1):
+        helper.spinning.value = 0
+        helper.jobs.put(functools.partial(run, i))
     run(0)
     for error in [errors.get() for _ in jobs]:  # first wait, so that no thread is still writing
         if error:
@@ -121,15 +132,24 @@ def run_all(jobs: Sequence[Callable[[], Result]]) -> list[Result]:
     return results
 
 
-@functools.cache
-def _helper(process: int, number: int) -> SimpleQueue[Callable[[], None]]:
-    """Start a thread, and return its queue of jobs. Threads do not survive a fork."""
-    jobs: SimpleQueue[Callable[[], None]] = SimpleQueue()
+class Helper:
+    """A thread that runs Python's `jobs`. The other two attributes are for compiled/spinning.py."""
 
-    def serve() -> None:
-        BLAS.limit(limits=1)  # some libraries have a setting for each thread
+    def __init__(self) -> None:
+        self.jobs: SimpleQueue[Callable[[], None]] = SimpleQueue()
+        self.mailbox, self.spinning = ctypes.c_int64(), ctypes.c_int64()
+        threading.Thread(target=self._serve, name="dnnkit-helper", daemon=True).start()
+
+    def _serve(self) -> None:
         while True:
-            jobs.get()()
+            self.jobs.get()()
 
-    threading.Thread(target=serve, name=f"dnnkit-helper-{number}", daemon=True).start()
-    return jobs
+
+def helpers(count: int) -> list[Helper]:
+    """So many helpers, which are started when first needed. The caller must hold the lock."""
+    started = _helpers.setdefault(os.getpid(), [])
+    started += [Helper() for _ in range(len(started), count)]
+    return started[:count]
+
+
+_helpers: dict[int, list[Helper]] = {}  # by process, because a thread does not survive a fork

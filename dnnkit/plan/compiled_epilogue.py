@@ -4,7 +4,8 @@ import numpy as np
 
 from dnnkit import backend, nn
 from dnnkit.backend import Array
-from dnnkit.kernels import compiled, threads
+from dnnkit.kernels import threads
+from dnnkit.kernels.compiled import calls
 from dnnkit.nn.batch_norm import BatchNorm
 from dnnkit.plan.fused import Bias, Fused
 
@@ -26,7 +27,7 @@ class CompiledEpilogue(Fused):
         if norm:
             if norm.training:
                 variance, count = np.empty_like(mean), x.size // channels
-                compiled.call("statistics", _parts(x), x, mean, variance, count)
+                calls.call("statistics", _parts(x), x, mean, variance, count)
                 norm.update_running_statistics(mean, variance, count)
             else:
                 mean, variance = norm.running_mean.data.copy(), norm.running_var.data
@@ -39,7 +40,7 @@ class CompiledEpilogue(Fused):
             width, batch = 1, width * batch
         sizes, has_relu = (height, width, batch, rows, columns), bool(self._part(nn.ReLU))
         arrays = x, mean, scale, beta, y, argmax
-        compiled.call("epilogue_forward", _parts(x), *arrays, has_relu, *sizes)
+        calls.call("epilogue_forward", _parts(x), *arrays, has_relu, *sizes)
         self.saved = (argmax, x, mean, invstd, scale), (bool(norm and norm.training), *sizes)
         return y
 
@@ -47,7 +48,7 @@ class CompiledEpilogue(Fused):
         (arrays, settings), dy = self.saved, backend.convert(dy, layout="CHWN")
         dx = backend.empty(arrays[1].shape, dy.dtype, "cpu", "CHWN")
         gradients = np.empty((2, dy.shape[1]), dy.dtype)
-        compiled.call("epilogue_backward", _parts(dx), dy, *arrays, dx, *gradients, *settings)
+        calls.call("epilogue_backward", _parts(dx), dy, *arrays, dx, *gradients, *settings)
         for name, gradient in zip(("weight", "bias"), gradients, strict=True):
             if parameter := getattr(self._part(BatchNorm | Bias), name, None):
                 parameter.grad = gradient
@@ -56,5 +57,5 @@ class CompiledEpilogue(Fused):
 
 def _parts(x: Array) -> list[tuple[int, int]]:
     """The start and the stop of the channels that each thread takes."""
-    parts = threads.split_range(x.shape[1], threads.FLOPS_A_BYTE * x.nbytes)
-    return [(part.start, part.stop) for part in parts]
+    count = min(calls.threads_for(threads.FLOPS_A_BYTE * x.nbytes), x.shape[1])
+    return [(part.start, part.stop) for part in threads.even_slices(x.shape[1], count)]

@@ -7,7 +7,6 @@ disk. This process only loads it, and never imports Numba, which needs much more
 
 import atexit
 import contextlib
-import ctypes
 import functools
 import hashlib
 import importlib.metadata
@@ -17,7 +16,6 @@ import subprocess
 import sys
 import threading
 import warnings
-from collections.abc import Sequence
 from concurrent.futures import Future
 from pathlib import Path
 from typing import Any
@@ -27,9 +25,12 @@ import numpy as np
 from dnnkit._util.files import write_whole
 from dnnkit.backend import dtypes
 from dnnkit.backend.random import deterministic
-from dnnkit.kernels import threads
 
-SOURCES = ("dnnkit.kernels.conv.direct_simd_loops", "dnnkit.kernels.epilogue.loops")
+SOURCES = (
+    "dnnkit.kernels.conv.direct_simd_loops",
+    "dnnkit.kernels.epilogue.loops",
+    "dnnkit.kernels.compiled.spinning",
+)
 
 _TOP = Path(__file__).parents[3]
 _BUILD = "from dnnkit.kernels.compiled.build import main; main()"
@@ -79,14 +80,10 @@ def wait() -> str | None:
     return None
 
 
-def call(name: str, parts: Sequence[Sequence[int | bytes]], *shared: int | np.ndarray) -> None:
-    """Run a kernel on a thread for each part. Its arguments are `shared`, and then that part.
-
-    An array is passed as its address, so it must be dense. So are bytes.
-    """
-    values = [a.ctypes.data if isinstance(a, np.ndarray) else a for a in shared]
-    function = _function(name, len(values) + len(parts[0]))  # ctypes releases the GIL
-    threads.run_all([functools.partial(function, *values, *part) for part in parts])
+@functools.cache
+def address_of(name: str) -> int:
+    """Where a kernel's machine code is, once it is loaded."""
+    return int(_engine.get_function_address(f"dnnkit_{name}"))
 
 
 @functools.cache
@@ -120,12 +117,6 @@ def _llvm() -> Any:
 @functools.cache
 def _features() -> str:
     return str(_llvm().get_host_cpu_features().flatten())
-
-
-@functools.cache
-def _function(name: str, count: int) -> Any:
-    signature = ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * count)  # or a number of 64 bits
-    return signature(_engine.get_function_address(f"dnnkit_{name}"))
 
 
 @functools.cache

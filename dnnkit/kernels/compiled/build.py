@@ -20,7 +20,7 @@ inline: Any = numba.njit(no_cpython_wrapper=True, no_cfunc_wrapper=True, **_OPTI
 
 
 def kernel(function: Callable[..., None]) -> Callable[..., None]:
-    """Compile a function for the types in its annotations. `compiled.call` runs it by its name."""
+    """Compile a function for the types in its annotations. `calls.call` runs it by its name."""
     kinds = [each.annotation for each in inspect.signature(function).parameters.values()]
     result = numba.cfunc(numba.void(*(numba.int64 if k is int else k for k in kinds)), **_OPTIONS)(
         function

@@ -29,7 +29,7 @@ Vector = _VectorType("Vector")
 register_model(_VectorType)(lambda owner, kind: models.PrimitiveModel(owner, kind, _VECTOR))
 
 
-def _instruction(result: Any, *arguments: Any) -> Any:
+def instruction(result: Any, *arguments: Any) -> Any:
     """Make a function for Numba from one that writes LLVM's code with a `builder`."""
 
     def make(write: Any) -> Any:
@@ -47,18 +47,18 @@ def _address(builder: Any, array: Any, index: Any) -> Any:
     return builder.bitcast(builder.gep(array, [index]), _VECTOR.as_pointer())
 
 
-@_instruction(Vector, Floats, types.int64)
+@instruction(Vector, Floats, types.int64)
 def load(builder: Any, array: Any, index: Any) -> Any:
     """Return array[index : index + LANES]."""
     return builder.load(_address(builder, array, index), align=4)
 
 
-@_instruction(types.void, Floats, types.int64, Vector)
+@instruction(types.void, Floats, types.int64, Vector)
 def store(builder: Any, array: Any, index: Any, vector: Any) -> None:
     builder.store(vector, _address(builder, array, index), align=4)
 
 
-@_instruction(Vector, float32)
+@instruction(Vector, float32)
 def broadcast(builder: Any, number: Any) -> Any:
     """Return a vector with this number in every lane."""
     zeros = ir.Constant(ir.VectorType(ir.IntType(32), LANES), None)
@@ -66,13 +66,13 @@ def broadcast(builder: Any, number: Any) -> Any:
     return builder.shuffle_vector(first, first, zeros)
 
 
-@_instruction(Vector, Vector, Vector, Vector)
+@instruction(Vector, Vector, Vector, Vector)
 def fma(builder: Any, a: Any, b: Any, c: Any) -> Any:
     """Return a · b + c. This fused multiply-add is one instruction."""
     return builder.fadd(builder.fmul(a, b, flags=["contract"]), c, flags=["contract"])
 
 
-@_instruction(float32, Vector)
+@instruction(float32, Vector)
 def total(builder: Any, vector: Any) -> Any:
     """Return the sum of the lanes."""
     kind = ir.FunctionType(ir.FloatType(), [ir.FloatType(), _VECTOR])
@@ -82,7 +82,7 @@ def total(builder: Any, vector: Any) -> Any:
     return builder.call(add, [ir.FloatType()(0), vector], fastmath=["reassoc"])
 
 
-@_instruction(types.CPointer(Vector), types.int64)
+@instruction(types.CPointer(Vector), types.int64)
 def registers(builder: Any, count: Any) -> Any:
     """Return room for up to 16 vectors. If all indices are constants, they stay in registers."""
     return cgutils.alloca_once(builder, _VECTOR, size=16)

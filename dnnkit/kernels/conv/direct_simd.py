@@ -14,6 +14,7 @@ import numpy as np
 from dnnkit._util.units import ceil_div
 from dnnkit.backend import Shape, dtypes, layouts
 from dnnkit.kernels import compiled, threads, workspace
+from dnnkit.kernels.compiled import calls
 from dnnkit.kernels.conv.algorithm import Algorithm
 from dnnkit.kernels.conv.problem import ConvProblem
 from dnnkit.kernels.workspace import Scratch
@@ -45,7 +46,7 @@ class DirectSimd(Algorithm):
         self, problem: ConvProblem, _: int, x: np.ndarray, w: np.ndarray, y: np.ndarray
     ) -> None:
         (packed,) = workspace.borrow("cpu", self.scratch(problem, 0))
-        compiled.call("product", _parts(problem), x, w, y, packed)
+        calls.call("product", _parts(problem), x, w, y, packed)
 
     def backward_data(
         self, problem: ConvProblem, _: int, dy: np.ndarray, w: np.ndarray, dx: np.ndarray
@@ -58,7 +59,7 @@ class DirectSimd(Algorithm):
     ) -> None:
         packed, sums = workspace.borrow("cpu", self.scratch(problem, 0))
         sums.fill(0)
-        compiled.call("weight_gradient", _parts(problem), x, dy, sums, packed)
+        calls.call("weight_gradient", _parts(problem), x, dy, sums, packed)
         dw[...] = sums.sum(axis=0).reshape(dw.shape)
 
 
@@ -67,7 +68,7 @@ def _block() -> int:
 
 
 def _parts(problem: ConvProblem) -> list[Part]:
-    return _parts_for(problem, threads.count_for(problem.flops))
+    return _parts_for(problem, calls.threads_for(problem.flops))
 
 
 @functools.lru_cache(maxsize=256)
@@ -88,13 +89,15 @@ def _parts_for(problem: ConvProblem, count: int) -> list[Part]:
         x_start = thread * (_size(problem, "x") + _size(problem, "y"))
         y_start, size = x_start + _size(problem, "x"), own.stop - own.start
         if problem.direction == "backward_data":
-            matrix = [own.start * taps * filters, size * taps, filters, False]
             tables = _tables(problem, "y", y_start) + _tables(problem, "x", x_start, own)
         else:
-            matrix = [own.start * length, size, length, True]
             tables = _tables(problem, "x", x_start) + _tables(problem, "y", y_start, own)
-        if problem.direction == "backward_weights":  # each thread has its own sums
-            matrix = [(thread * filters + own.start) * length, size, length]
+        matrix = {
+            "forward": [own.start * length, size, length, True],
+            "backward_data": [own.start * taps * filters, size * taps, filters, False],
+            # Each thread has its own sums.
+            "backward_weights": [(thread * filters + own.start) * length, size, length],
+        }[problem.direction]
         parts.append((*matrix, windows, *tables, block.start, block.stop))
     return parts
 
