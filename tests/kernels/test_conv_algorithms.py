@@ -171,7 +171,7 @@ def test_the_source_holds_every_cuda_kernel_that_is_launched_and_its_headers(nam
         "direct_shared": {"direct_shared.cu": ("convolve", "backward_weights")},
         "direct_simd": {"direct_simd_loops.py": ()},
         "implicit_gemm": {
-            "implicit_gemm.cu": ("convolve", "backward_weights"),
+            "implicit_gemm.cu": ("convolve", "backward_weights", "pad"),
             "tensor_cores.cuh": (),
             "warpgroups.cuh": (),
         },

@@ -66,6 +66,7 @@ def examples(dtype):
         "implicit_gemm.cu": {
             "convolve": (x, w, x),
             "backward_weights": (x, x, wide(2, 8, 3, 3, 8)),
+            "pad": (x[:, :3], x),
         },
         "small.cu": {
             "forward": (matrix, wide(8, 8), vector, matrix, wide(8, 8), None, matrix),

@@ -37,9 +37,8 @@ _start_compiling: ContextVar[Callable[..., None] | None] = ContextVar("start", d
 def lanes_for(run: int, *arrays: Array | None) -> int:
     """How many elements one vectorised load can fetch, if `run` elements lie side by side."""
     present = [array for array in arrays if array is not None]
-    itemsize = present[0].itemsize
-    lanes = 16 // itemsize
-    while run % lanes or any(array.data.ptr % (lanes * itemsize) for array in present):
+    lanes = 16 // present[0].itemsize
+    while run % lanes or any(array.data.ptr % (lanes * array.itemsize) for array in present):
         lanes //= 2
     return lanes
 

@@ -7,7 +7,7 @@ import numpy as np
 from dnnkit import backend
 from dnnkit._util.units import ceil_div
 from dnnkit.backend import Array
-from dnnkit.backend.cuda.loader import THREADS, TemplateKernel
+from dnnkit.backend.cuda.loader import THREADS, TemplateKernel, lanes_for
 from dnnkit.datasets.batches import Batches
 
 _gather = TemplateKernel(__file__, "batches.cu", "gather")
@@ -34,7 +34,8 @@ class GpuBatches(Batches):
         def gather(source: Array, x: Array, *others: Array | None, **constants: int) -> Array:
             affine, all_labels, labels = others
             arrays = (source[:1], all_labels, self.table, affine, step, x, labels)
-            _gather(ceil_div(x.size, THREADS), *arrays, **where, **constants)
+            lanes = lanes_for(x[0].size, x)  # so each label has a thread
+            _gather(ceil_div(x.size // lanes, THREADS), *arrays, lanes=lanes, **where, **constants)
             return x.reshape(size, *source.shape[1:])
 
         # The kernel sees every array as images: a vector is (F, 1, 1), and a mask is (1, H, W).

@@ -89,3 +89,15 @@ KERNEL backward_weights(X x, DY dy, Partials partials) {
             }
         });
 }
+
+// The kernels above need whole vectors of channels. This one copies other arrays, and adds zeros.
+template <typename P, typename Source, typename Stage>
+KERNEL pad(Source source, Stage stage) {
+    const int start = thread_index() * 8;
+    if (start >= Stage::count) return;
+    const auto at = Stage::locate(start);
+    store<8>(stage.data[start], [&](int lane) {
+        const bool inside = at[0] < Source::size(0) && at[1] + lane < Source::size(1);
+        return inside ? float(source(at[0], at[1] + lane, at[2], at[3])) : 0;
+    });
+}

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from dnnkit import backend
 from dnnkit._util.units import ceil_div
 from dnnkit.backend import Array, Shape, devices
-from dnnkit.backend.cuda.loader import TemplateKernel, has_warpgroups
+from dnnkit.backend.cuda.loader import THREADS, TemplateKernel, has_warpgroups
 from dnnkit.backend.dtypes import FLOAT32
 from dnnkit.kernels import workspace
 from dnnkit.kernels.conv.algorithm import Algorithm, needs_2d_on_gpu
@@ -16,6 +16,7 @@ from dnnkit.kernels.workspace import Scratch
 
 _convolve = TemplateKernel(__file__, "implicit_gemm.cu", "convolve")
 _backward_weights = TemplateKernel(__file__, "implicit_gemm.cu", "backward_weights")
+_pad = TemplateKernel(__file__, "implicit_gemm.cu", "pad")
 
 _DEPTH, _VECTOR = 64, 8  # as in tensor_cores.cuh
 
@@ -111,9 +112,9 @@ def _staged(array: Array, stage: Array) -> Array:
     """Copy the array into `stage`, padded with zeros. If `stage` is empty, return the array."""
     if not stage.size:
         return backend.aligned(array)
-    if stage.shape != array.shape:
-        backend.clear(stage)
-    backend.assign(stage[: array.shape[0], : array.shape[1]], array)
+    if stage.shape == array.shape:
+        return backend.assign(stage, array)
+    _pad(ceil_div(stage.size // _VECTOR, THREADS), array, stage)
     return stage
 
 

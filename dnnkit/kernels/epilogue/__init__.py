@@ -127,21 +127,21 @@ class Epilogue:
         """The grid and the constants of walk.cuh, so that neighbouring threads read neighbours."""
         channels, lanes, columns = self.x.shape[1], 1, 1
         if self.layout == "NHWC":
-            lanes = lanes_for(channels, self.x, self.residual)
+            lanes = lanes_for(channels, *self._operands())
             columns = min(1 << (channels // lanes - 1).bit_length(), 32)
         across = ceil_div(channels // lanes, columns)
         windows = self.x.size // (channels * pool[0] * pool[1])
         # As many blocks as can be resident. That is two on each multiprocessor if a thread needs
         # many registers, or if the batch is so small that starting a block is most of its time.
         pooled = pool != (1, 1)
-        blocks = _WAVE * (2 if (pooled and backward) or self.x.size < 2**23 else 3)
+        blocks = _WAVE * (2 if backward or self.x.size < 2**23 else 3 if pooled else 4)
         down = min(ceil_div(windows, THREADS // columns), ceil_div(blocks, across))
         return (down, across), {
             "lanes": lanes,
             "columns": columns,
             "batch_last": self.layout == "CHWN",
             "blocks_down": down,
-            "unroll": 1 + backward if pooled else 4,
+            "unroll": 1 if pooled else 4,
             "pool_h": pool[0],
             "pool_w": pool[1],
         }

@@ -34,38 +34,42 @@ struct Channels {
     X x;
     Residual residual;
     int c;
-    Real mean[P::lanes], invstd[P::lanes], scale[P::lanes], beta[P::lanes];
+    Pack<Real, P::lanes> mean, invstd, scale, beta;
 
     template <typename Statistic, typename Gamma, typename Beta>
     DEVICE Channels(X x, Residual residual, Statistic means, Statistic invstds, Gamma gammas, Beta betas)
-        : x(x), residual(residual), c(first_channel<P>(threadIdx.x % P::columns) % X::size(1)) {
+        : x(x), residual(residual), c(first_channel<P>(threadIdx.x % P::columns) % X::size(1)),
+          mean(channels_or<P>(means, c, Real(0))), invstd(channels_or<P>(invstds, c, Real(1))),
+          scale(channels_or<P>(gammas, c, Real(1))), beta(channels_or<P>(betas, c, Real(0))) {
 #pragma unroll
-        for (int lane = 0; lane < P::lanes; ++lane) {
-            mean[lane] = value_or(means, c + lane, Real(0));
-            invstd[lane] = value_or(invstds, c + lane, Real(1));
-            scale[lane] = value_or(gammas, c + lane, Real(1)) * invstd[lane];
-            beta[lane] = value_or(betas, c + lane, Real(0));
-        }
+        for (int lane = 0; lane < P::lanes; ++lane) scale.lanes[lane] *= invstd[lane];
     }
 
-    // The window's largest value before the ReLU, the tap that has it, that tap's x, and all x.
+    // All that a window reads from memory.
+    struct Inputs {
+        Window<P, typename X::Element> x, residual;
+        Pack<typename X::Element, P::lanes> dy;
+    };
+    DEVICE Inputs fetch(int n, int p, int q) const {
+        Inputs inputs = {load_window<P, P::last_use>(x, n, c, p, q)};
+        if constexpr (Residual::present) inputs.residual = load_window<P>(residual, n, c, p, q);
+        return inputs;
+    }
+
+    // The window's largest value before the ReLU, the tap that has it, and that tap's x.
     struct Best {
         Real value[P::lanes], x[P::lanes];
         int tap[P::lanes];
-        Pack<typename X::Element, P::lanes> window[TAPS];
     };
-    DEVICE Best best_of(int n, int p, int q) const {
+    DEVICE Best best_of(const Inputs& inputs) const {
         Best best;
 #pragma unroll
         for (int tap = 0; tap < TAPS; ++tap) {
-            const auto values = load<P::lanes, P::last_use>(at_tap<P>(x, n, c, p, q, tap));
-            best.window[tap] = values;
-            auto skipped = values;
-            if constexpr (ADDS_FIRST) skipped = load<P::lanes>(at_tap<P>(residual, n, c, p, q, tap));
+            const auto values = inputs.x.taps[tap];
 #pragma unroll
             for (int lane = 0; lane < P::lanes; ++lane) {
                 Real value = (values[lane] - mean[lane]) * scale[lane] + beta[lane];
-                if constexpr (ADDS_FIRST) value += skipped[lane];
+                if constexpr (ADDS_FIRST) value += inputs.residual.taps[tap][lane];
                 if (tap == 0 || beats(value, best.value[lane])) {
                     best.value[lane] = value, best.x[lane] = values[lane], best.tap[lane] = tap;
                 }
@@ -79,13 +83,12 @@ template <typename P, typename X, typename Residual, typename Statistic, typenam
           typename Y>
 KERNEL forward(X x, Residual residual, Statistic mean, Statistic invstd, Gamma gamma, Beta beta, Y y) {
     const Channels<P, X, Residual> mine(x, residual, mean, invstd, gamma, beta);
-    for_each_window<P>(x, [&](int n, int p, int q) {
-        const auto best = mine.best_of(n, p, q);
-        Pack<typename X::Element, P::lanes> skipped;
-        if constexpr (P::adds_last) skipped = load<P::lanes>(residual(n, mine.c, p, q));
+    auto fetch = [&](int n, int p, int q) { return mine.fetch(n, p, q); };
+    for_each_window<P>(x, fetch, [&](int n, int p, int q, auto inputs) {
+        const auto best = mine.best_of(inputs);
         store<P::lanes>(y(n, mine.c, p, q), [&](int lane) {
             const auto value = activation<P>(best.value[lane]);
-            return P::adds_last ? value + skipped[lane] : value;
+            return P::adds_last ? value + inputs.residual.taps[0][lane] : value;
         });
     });
 }
@@ -104,25 +107,30 @@ KERNEL backward(X x, Residual residual, Statistic mean, Statistic invstd, Gamma 
     Real offset[P::lanes] = {}, slope[P::lanes] = {};
     if constexpr (Sums::present) {
         constexpr Real PER_VALUE = Real(X::size(1)) / X::count;
+        const auto sum_g = load<P::lanes>(sums(0, mine.c)), sum_gx = load<P::lanes>(sums(1, mine.c));
 #pragma unroll
         for (int lane = 0; lane < P::lanes; ++lane) {
-            offset[lane] = sums(0, mine.c + lane) * PER_VALUE;
-            slope[lane] = sums(1, mine.c + lane) * PER_VALUE * mine.invstd[lane];
+            offset[lane] = sum_g[lane] * PER_VALUE;
+            slope[lane] = sum_gx[lane] * PER_VALUE * mine.invstd[lane];
             if (blockIdx.x > 0 || threadIdx.x >= P::columns) continue;  // only one thread writes them
             if (first_channel<P>(threadIdx.x) >= X::size(1)) continue;
-            if constexpr (DBeta::present) dbeta(mine.c + lane) = sums(0, mine.c + lane);
-            if constexpr (DGamma::present) dgamma(mine.c + lane) = sums(1, mine.c + lane);
+            if constexpr (DBeta::present) dbeta(mine.c + lane) = sum_g[lane];
+            if constexpr (DGamma::present) dgamma(mine.c + lane) = sum_gx[lane];
         }
     }
 
     Real totals[(Statistic::present ? 2 : 1) * P::lanes] = {};
-    for_each_window<P>(x, [&](int n, int p, int q) {
-        const auto best = mine.best_of(n, p, q);
-        const auto arriving = load<P::lanes, P::last_use>(dy(n, mine.c, p, q));
+    auto fetch = [&](int n, int p, int q) {
+        auto inputs = mine.fetch(n, p, q);
+        inputs.dy = load<P::lanes, P::last_use>(dy(n, mine.c, p, q));
+        return inputs;
+    };
+    for_each_window<P>(x, fetch, [&](int n, int p, int q, auto inputs) {
+        const auto best = mine.best_of(inputs);
         Real g[P::lanes];
 #pragma unroll
         for (int lane = 0; lane < P::lanes; ++lane) {
-            g[lane] = through_activation<P>(best.value[lane], arriving[lane]);
+            g[lane] = through_activation<P>(best.value[lane], inputs.dy[lane]);
             totals[lane] += g[lane];
             if constexpr (Statistic::present) {
                 totals[P::lanes + lane] += g[lane] * (best.x[lane] - mine.mean[lane]) * mine.invstd[lane];
@@ -131,7 +139,7 @@ KERNEL backward(X x, Residual residual, Statistic mean, Statistic invstd, Gamma 
         if constexpr (DX::present) {
 #pragma unroll
             for (int tap = 0; tap < P::pool_h * P::pool_w; ++tap) {
-                const auto values = best.window[tap];
+                const auto values = inputs.x.taps[tap];
                 auto routed = [&](int lane) { return best.tap[lane] == tap ? g[lane] : 0; };
                 store<P::lanes>(at_tap<P>(dx, n, mine.c, p, q, tap), [&](int lane) {
                     if constexpr (!Sums::present) return routed(lane);

@@ -17,23 +17,20 @@ KERNEL sum_moments(X x, Gamma gamma, PartialSums partial_sums, Selected selected
     using Real = typename X::Real;
     const int c = first_channel<P>(threadIdx.x % P::columns) % X::size(1);
     const auto zero = load<P::lanes>(origin(x, c));
-    Real sums[2 * P::lanes] = {}, sign[P::lanes];
-#pragma unroll
-    for (int lane = 0; lane < P::lanes; ++lane) {
-        const Real scale = value_or(gamma, c + lane, Real(1));
-        sign[lane] = (scale > 0) - (scale < 0);  // with γ = 0 all are equal, and the first wins
-    }
-    for_each_window<P>(x, [&](int n, int p, int q) {
+    const auto scale = channels_or<P>(gamma, c, Real(1));
+    Real sums[2 * P::lanes] = {};
+    auto fetch = [&](int n, int p, int q) { return load_window<P>(x, n, c, p, q); };
+    for_each_window<P>(x, fetch, [&](int n, int p, int q, auto window) {
         Real winner[P::lanes];
 #pragma unroll
         for (int tap = 0; tap < P::pool_h * P::pool_w; ++tap) {
-            const auto values = load<P::lanes>(at_tap<P>(x, n, c, p, q, tap));
 #pragma unroll
             for (int lane = 0; lane < P::lanes; ++lane) {
-                const Real value = values[lane], distance = value - zero[lane];
+                const Real value = window.taps[tap][lane], distance = value - zero[lane];
+                const Real sign = (scale[lane] > 0) - (scale[lane] < 0);  // with γ = 0 the first wins
                 sums[lane] += distance;
                 sums[P::lanes + lane] += distance * distance;
-                if (tap == 0 || beats(sign[lane] * value, sign[lane] * winner[lane])) winner[lane] = value;
+                if (tap == 0 || beats(sign * value, sign * winner[lane])) winner[lane] = value;
             }
         }
         if constexpr (Selected::present) {
