@@ -12,7 +12,7 @@ import functools
 import itertools
 import os
 import threading
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from queue import SimpleQueue
 from typing import Any, TypeVar
 
@@ -53,22 +53,14 @@ def left_to_blas(active: bool) -> Iterator[None]:
 
 @contextlib.contextmanager
 def taken_from_blas() -> Iterator[None]:
-    """Limit BLAS to one thread in this block. A plan does it once for a whole pass."""
+    """Limit BLAS to one thread in this block. That is slow, so a plan does it once a pass."""
     with lock:
-        before = [library.num_threads for library in BLAS.lib_controllers]
         token = _taken.set(allowed())
         try:
-            _set_blas(itertools.repeat(1))
-            yield
+            with BLAS.limit(limits=1):
+                yield
         finally:
-            _set_blas(before)
             _taken.reset(token)
-
-
-def _set_blas(counts: Iterable[int]) -> None:
-    """`BLAS.limit` does the same, but first describes each library, which takes much longer."""
-    for library, count in zip(BLAS.lib_controllers, counts, strict=False):
-        library.set_num_threads(count)
 
 
 def count_for(flops: float) -> int:
@@ -116,15 +108,13 @@ def run_all(jobs: Sequence[Callable[[], Result]]) -> list[Result]:
 
     def run(i: int) -> None:
         try:
-            _set_blas(itertools.repeat(1))  # some libraries have a setting for each thread
             results[i] = context.copy().run(jobs[i])
             errors.put(None)
         except BaseException as error:
             errors.put(error)
 
     for i, helper in enumerate(helpers(len(jobs) - 1), start=1):
-        helper.spinning.value = 0
-        helper.jobs.put(functools.partial(run, i))
+        helper.submit(functools.partial(run, i))
     run(0)
     for error in [errors.get() for _ in jobs]:  # first wait, so that no thread is still writing
         if error:
@@ -133,12 +123,21 @@ def run_all(jobs: Sequence[Callable[[], Result]]) -> list[Result]:
 
 
 class Helper:
-    """A thread that runs Python's `jobs`. The other two attributes are for compiled/spinning.py."""
+    """A thread that runs Python's `jobs`. `mailbox` and `spinning` are for compiled/spinning.py."""
 
     def __init__(self) -> None:
-        self.jobs: SimpleQueue[Callable[[], None]] = SimpleQueue()
+        self.jobs: SimpleQueue[Callable[[], object]] = SimpleQueue()
         self.mailbox, self.spinning = ctypes.c_int64(), ctypes.c_int64()
+        self._is_limited = False
         threading.Thread(target=self._serve, name="dnnkit-helper", daemon=True).start()
+
+    def submit(self, job: Callable[[], None]) -> None:
+        """Start array code. The caller must keep BLAS limited until that has ended."""
+        self.spinning.value = 0
+        if not self._is_limited:  # some libraries have a setting for each thread
+            self.jobs.put(functools.partial(BLAS.limit, limits=1))
+            self._is_limited = True
+        self.jobs.put(job)
 
     def _serve(self) -> None:
         while True:

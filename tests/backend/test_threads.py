@@ -35,6 +35,8 @@ def test_a_limit_holds_in_a_thread_other_than_the_last_to_set_one():
 
     with ThreadPoolExecutor(1) as pool:
         assert [within_a_limit(), pool.submit(within_a_limit).result(), within_a_limit()] == [1] * 3
+        threads.run_all([int, int])  # this sets a limit too
+        assert pool.submit(within_a_limit).result() == 1
 
 
 def test_shares_run_side_by_side_in_the_callers_settings(three_threads):
