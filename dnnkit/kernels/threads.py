@@ -53,7 +53,10 @@ def left_to_blas(active: bool) -> Iterator[None]:
 
 @contextlib.contextmanager
 def taken_from_blas() -> Iterator[None]:
-    """Limit BLAS to one thread in this block. That is slow, so a plan does it once a pass."""
+    """Limit BLAS to one thread in this block. That is slow, so only the outermost one does it."""
+    if _taken.get():
+        yield
+        return
     with lock:
         token = _taken.set(allowed())
         try:

@@ -41,7 +41,8 @@ class CompiledEpilogue(Fused):
         sizes, has_relu = (height, width, batch, rows, columns), bool(self._part(nn.ReLU))
         arrays = x, mean, scale, beta, y, argmax
         calls.call("epilogue_forward", _parts(x), *arrays, has_relu, *sizes)
-        self.saved = (argmax, x, mean, invstd, scale), (bool(norm and norm.training), *sizes)
+        settings = bool(norm), bool(norm and norm.training), *sizes
+        self.saved = (argmax, x, mean, invstd, scale), settings
         return y
 
     def backward(self, dy: Array) -> Array:

@@ -173,7 +173,7 @@ class Plan(ShownAsTable):
                 output = self._forward(*laid_out)  # this compiles the kernels
                 self._captured = _Captured(self)
                 return output
-            with self._running():
+            with self.running():
                 return self._captured(inputs)
 
     __call__ = forward
@@ -186,13 +186,13 @@ class Plan(ShownAsTable):
             raise RuntimeError("the plan's backward was called before its forward")
         dys = [*dy, *others] if isinstance(dy, tuple) else [dy, *others]
         self._check([ArraySpec(n.shape, self.dtype, self.device) for n in self.graph.outputs], dys)
-        with backend.lock, self._running(), backward_pass(self, self.model, *dys):
+        with backend.lock, self.running(), backward_pass(self, self.model, *dys):
             return self.graph.backward(*dys)
 
     def _forward(self, *inputs: Array) -> Array:
         for folding in self._foldings:
             folding.refresh()
-        with self._running():
+        with self.running():
             # While the first convolution runs, the weights of the others are converted.
             if self.device == "cuda" and backend.is_half(self.dtype) and not self.in_pieces:
                 with side_branch():
@@ -205,8 +205,11 @@ class Plan(ShownAsTable):
         return output
 
     @contextlib.contextmanager
-    def _running(self) -> Iterator[None]:
-        """`deterministic` still matters now, because your own layer may hold convolutions."""
+    def running(self) -> Iterator[None]:
+        """The settings for a pass. A trainer keeps them for many steps, because changes take time.
+
+        `deterministic` still matters now, because your own layer may hold convolutions.
+        """
         with tuning.fixed_rule(self.deterministic), threads.left_to_blas(not self._choices):
             divides_all = self.device == "cpu" and self._choices and not self._has_own_code
             with threads.taken_from_blas() if divides_all else contextlib.nullcontext():
@@ -251,7 +254,7 @@ class Plan(ShownAsTable):
         twin = self._on_replica()
         for folding in twin._foldings:
             folding.refresh()
-        with backend.lock, twin._running():
+        with backend.lock, twin.running():
             spec = ArraySpec((), self.dtype, self.device)
             return profile(twin._steps(), spec, self._input_layout, not self.why_not_captured)
 

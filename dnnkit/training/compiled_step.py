@@ -2,7 +2,7 @@
 
 import contextlib
 import dataclasses
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -65,8 +65,10 @@ class CompiledStep(PlainStep):
             self.plans[size, training] = plan
         return self.plans[size, training]
 
-    def network(self, size: int, training: bool) -> contextlib.AbstractContextManager[Any]:
-        return contextlib.nullcontext(self.plan(size, training))
+    @contextlib.contextmanager
+    def network(self, size: int, training: bool) -> Iterator[Any]:
+        with (plan := self.plan(size, training)).running():
+            yield plan
 
     def train(
         self, first: int, size: int, lr_factors: Sequence[float], scale: LossScale, history: History

@@ -11,7 +11,7 @@ import numpy as np
 from dnnkit.backend.locking import lock
 from dnnkit.kernels import compiled, threads
 
-JOB_LENGTH = 18  # a kernel's address, and room for the most arguments that one has
+JOB_LENGTH = 20  # a kernel's address, and room for the most arguments that one has
 
 _Job: Any = ctypes.c_char_p * JOB_LENGTH  # each holds 64 bits: a number, or the address of bytes
 _CHEAPER = 4  # a spinning helper starts at once, but the data must still move to its cache

@@ -66,7 +66,7 @@ def epilogue_forward(
 @kernel
 def epilogue_backward(
     dy: Floats, argmax: Bytes, x: Floats, mean: Floats, invstd: Floats, scale: Floats,
-    dx: Floats, dgamma: Floats, dbeta: Floats, from_batch: int,
+    dx: Floats, dgamma: Floats, dbeta: Floats, has_norm: int, from_batch: int,
     height: int, width: int, batch: int, rows: int, columns: int, start: int, stop: int,
 ) -> None:  # fmt: skip
     """The formula is that of `batch_norm_backward` in ops/normalisation.py."""
@@ -83,7 +83,8 @@ def epilogue_backward(
                         gradient = dy[to + n]
                         gradient = gradient if argmax[to + n] == uint8(tap) else float32(0)
                         first += gradient
-                        second += gradient * (x[at + n] - m)
+                        if has_norm:  # a bias needs no x, which saves reading it
+                            second += gradient * (x[at + n] - m)
                         dx[at + n] = gradient * a
                     sum_dy, sum_product = sum_dy + first, sum_product + second
         dbeta[c], dgamma[c] = sum_dy, sum_product * invstd[c]
