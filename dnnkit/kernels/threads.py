@@ -95,15 +95,12 @@ def parallel_for(work: Callable[[slice], Result], count: int, flops: float) -> l
     return run_all([functools.partial(work, part) for part in split_range(count, flops)])
 
 
+@taken_from_blas()
 def run_all(jobs: Sequence[Callable[[], Result]]) -> list[Result]:
     """Run the first job here and the others on helper threads, and wait for all of them.
 
     A `ThreadPoolExecutor` could do this, but it needs three times as long to start and end a job.
     """
-    if not _taken.get():
-        with taken_from_blas():
-            return run_all(jobs)
-
     context = contextvars.copy_context()  # it holds NumPy's settings, which helpers need too
     context.run(_undivided.set, True)  # a part is not divided again
     results: list[Any] = [None] * len(jobs)

@@ -58,5 +58,5 @@ class CompiledEpilogue(Fused):
 
 def _parts(x: Array) -> list[tuple[int, int]]:
     """The start and the stop of the channels that each thread takes."""
-    count = min(calls.threads_for(threads.FLOPS_A_BYTE * x.nbytes), x.shape[1])
-    return [(part.start, part.stop) for part in threads.even_slices(x.shape[1], count)]
+    parts = threads.split_range(x.shape[1], calls.CHEAPER * threads.FLOPS_A_BYTE * x.nbytes)
+    return [(part.start, part.stop) for part in parts]

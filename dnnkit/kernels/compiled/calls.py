@@ -14,12 +14,9 @@ from dnnkit.kernels import compiled, threads
 JOB_LENGTH = 20  # a kernel's address, and room for the most arguments that one has
 
 _Job: Any = ctypes.c_char_p * JOB_LENGTH  # each holds 64 bits: a number, or the address of bytes
-_CHEAPER = 4  # a spinning helper starts at once, but the data must still move to its cache
 
-
-def threads_for(flops: float) -> int:
-    """How many threads a kernel of this size should use."""
-    return threads.count_for(_CHEAPER * flops)
+# A spinning helper starts at once, so a kernel is divided as if it were so many times larger.
+CHEAPER = 4
 
 
 def call(name: str, parts: Sequence[Sequence[int | bytes]], *shared: int | np.ndarray) -> None:

@@ -68,7 +68,7 @@ def _block() -> int:
 
 
 def _parts(problem: ConvProblem) -> list[Part]:
-    return _parts_for(problem, calls.threads_for(problem.flops))
+    return _parts_for(problem, threads.count_for(calls.CHEAPER * problem.flops))
 
 
 @functools.lru_cache(maxsize=256)
